@@ -1,0 +1,27 @@
+/* Names and sizes of element types. */
+#ifndef GEMMD_PROTO_DTYPE_H
+#define GEMMD_PROTO_DTYPE_H
+
+#include <stdbool.h>
+
+#include "proto/gemmd.h"
+
+int dtype_bytes(gemmd_type type);        /* 0 for an unknown type */
+const char *dtype_name(gemmd_type type); /* "unknown" for an unknown type */
+bool dtype_is_complex(gemmd_type type);
+gemmd_status dtype_parse(const char *name, gemmd_type *type);
+
+/* D's type when none is asked for. */
+gemmd_type dtype_default_output(gemmd_type input);
+/* f32 for narrow floats, s32 for s8, else the type itself. */
+gemmd_type dtype_accumulator(gemmd_type input);
+/* Whether D may have this type:
+ *   f16 bf16 f32 e4m3 e5m2 -> any of those five (fp8 outputs saturate)
+ *   s8 -> s32 f32 f16 bf16       f64 -> f64 f32       s32, cf32, cf64 -> the same type
+ * C and bias follow the same rule, and are s32 exactly when D is. */
+bool dtype_can_output(gemmd_type input, gemmd_type output);
+
+const char *activation_name(gemmd_activation activation); /* "none", "relu", "silu", "gelu", "gelu_tanh" */
+gemmd_status activation_parse(const char *name, gemmd_activation *activation);
+
+#endif

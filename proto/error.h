@@ -1,0 +1,24 @@
+/* Every function that can fail returns a gemmd_status and leaves a message for its thread. */
+#ifndef GEMMD_PROTO_ERROR_H
+#define GEMMD_PROTO_ERROR_H
+
+#include "proto/gemmd.h"
+
+enum { ERROR_MESSAGE_MAX = 1024 };
+
+/* The arguments may include error_message(), to put context around an earlier failure. */
+void error_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
+const char *error_message(void);
+
+/* A macro, so that compilers and analysers see which status is returned. */
+#define FAIL(status, ...) (error_format(__VA_ARGS__), (status))
+
+/* Returns a failure to the caller; for functions that have nothing to release. */
+#define TRY(call)                           \
+    do {                                    \
+        const gemmd_status tried_ = (call); \
+        if (tried_ != GEMMD_OK)             \
+            return tried_;                  \
+    } while (0)
+
+#endif
