@@ -1,0 +1,36 @@
+/* The winners of `kctl tune`. */
+#ifndef GEMMD_CACHE_TUNING_H
+#define GEMMD_CACHE_TUNING_H
+
+#include "cache/cache.h"
+
+enum { TUNING_ROWS_MAX = 65536, TUNING_TEXT_MAX = 256 };
+
+/* The device and toolchain that a result holds for. */
+struct tuning_scope {
+    const char *device; /* its model: "NVIDIA H100 80GB HBM3" */
+    int sm_count;
+    const char *target, *compiler; /* "sm_90a", "12.4.127" */
+};
+
+struct tuning_row {
+    const char *problem; /* planner_tuning_key */
+    const char *kernel;  /* this and the next three are a struct choice */
+    int slices, raster, swizzle;
+    double microseconds; /* as measured */
+};
+
+/* Replaces the problem's earlier row. Fails, keeping nothing, if the file cannot be written. */
+gemmd_status cache_put_tuning(struct cache *cache, const struct tuning_scope *scope,
+                              const struct tuning_row *row);
+
+/* A row's texts last for the call, which must not use the cache. Damaged rows are left out. A row may name a
+ * kernel that this version no longer has: planner_choose refuses that, and its own choice then serves. */
+typedef void tuning_visitor(const struct tuning_row *row, void *context);
+gemmd_status cache_list_tuning(struct cache *cache, const struct tuning_scope *scope, tuning_visitor *visit,
+                               void *context);
+
+/* Of every device and toolchain. */
+gemmd_status cache_clear_tuning(struct cache *cache, int64_t *removed);
+
+#endif

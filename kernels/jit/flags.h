@@ -1,0 +1,23 @@
+/* The one place that says how a kernel is compiled, for NVRTC and for nvcc. */
+#ifndef GEMMD_KERNELS_JIT_FLAGS_H
+#define GEMMD_KERNELS_JIT_FLAGS_H
+
+#include "kernels/jit/target.h"
+
+enum { FLAGS_MAX = 8, FLAG_BYTES = 64, SOURCE_HASH_BYTES = 33 };
+
+/* A recipe's defines go with these. */
+struct flags {
+    int count;
+    char items[FLAGS_MAX][FLAG_BYTES];
+};
+
+/* `cuda` is the compiler's release: 12040 for 12.4. */
+struct flags flags_for_nvrtc(struct target target, int cuda);
+struct flags flags_for_nvcc(struct target target);
+
+/* Hexadecimal text that covers all that NVRTC is given for the kernel: flags, defines and every source. */
+gemmd_status flags_source_hash(const char *kernel, struct target target, int cuda,
+                               char hash[SOURCE_HASH_BYTES]);
+
+#endif

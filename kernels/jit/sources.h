@@ -1,0 +1,19 @@
+/* The files of kernels/device, embedded at build time. */
+#ifndef GEMMD_KERNELS_JIT_SOURCES_H
+#define GEMMD_KERNELS_JIT_SOURCES_H
+
+#include <stddef.h>
+
+struct embedded_file {
+    const char *name; /* without its folder */
+    const char *text; /* followed by a terminator, which `bytes` leaves out */
+    size_t bytes;
+};
+
+/* Written by kernels/jit/embed.sh, which makes such a table of any files. A NULL name ends it. */
+extern const struct embedded_file device_sources[];
+
+/* NULL if there is no such file. */
+const struct embedded_file *embedded_find(const struct embedded_file *table, const char *name);
+
+#endif
