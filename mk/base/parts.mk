@@ -1,0 +1,48 @@
+# Each folder is an archive, and links against only the folders that it may use.
+
+PARTS := proto cache kernels/plan kernels/jit kernels/emit kernels/launch daemon client/lib client/kctl
+uses.cache := proto
+uses.kernels/plan := proto
+uses.kernels/launch := proto
+uses.kernels/jit := kernels/plan embedded
+uses.kernels/emit := kernels/jit
+uses.daemon := cache kernels/emit kernels/launch
+uses.client/lib := kernels/launch
+uses.client/kctl := client/lib
+
+sources = $(sort $(shell find $(1) -name '*.c' -not -path '*/templates/*' 2>/dev/null))
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(call sources,$(1)))
+with_used = $(foreach part,$(1),$(part) $(call with_used,$(uses.$(part))))
+archives = $(patsubst %,$(BUILD)/obj/%.a,$(sort $(call with_used,$(1))))
+
+$(BUILD)/obj/%.o: %.c $(BUILD)/obj/flags
+	$(COMPILE)
+
+$(BUILD)/obj/%.a: $$(filter-out $(BUILD)/obj/$$*/main.o,$$(call objects,$$*)) $(BUILD)/obj/%.members
+	@rm -f $@; $(AR) rcsT $@ $(filter %.o,$^)
+
+$(BUILD)/obj/%.members: always
+	$(call REMEMBER,$(call sources,$*))
+
+$(BUILD)/obj/flags: always
+	$(call REMEMBER,$(filter-out -ffile-prefix-map=%,$(ALL_CFLAGS)) $(ALL_LDFLAGS) $(LIBRARIES))
+
+# The files behind kernels/embedded.h. A fragment adds its own with EMBEDDED +=.
+EMBEDDED := $(wildcard kernels/device/*)
+
+$(BUILD)/obj/embedded.members: always
+	$(call REMEMBER,$(sort $(EMBEDDED)))
+
+$(BUILD)/obj/embedded.c: mk/base/embed.sh $(BUILD)/obj/embedded.members $$(EMBEDDED)
+	@sh $< $(sort $(EMBEDDED)) >$@
+
+$(BUILD)/obj/embedded.o: $(BUILD)/obj/embedded.c $(BUILD)/obj/flags
+	$(COMPILE)
+
+$(BUILD)/obj/embedded.a: $(BUILD)/obj/embedded.o
+	@rm -f $@; $(AR) rcsT $@ $<
+
+# Every function that cuda.h declares, empty: NVIDIA's wheels bring no stub to link against.
+$(CUDA_STUB): $(BUILD)/obj/flags
+	$(RUN) echo '#include <cuda.h>' | $(CC) $(SOURCE_FLAGS) -E -P -x c - | grep -oE '\bcu[A-Z][A-Za-z0-9_]* *\(' | \
+	    sort -u | sed 's/.*/void &void) {}/' | $(CC) -shared -fPIC -Wl,-soname,$(@F) -x c - -o $@
