@@ -1,0 +1,143 @@
+/* The CUDA driver, opened at run time, so that one build runs with any version of it or with none. */
+#ifndef GEMMD_KERNELS_LAUNCH_DRIVER_H
+#define GEMMD_KERNELS_LAUNCH_DRIVER_H
+
+#include <cuda.h>
+#include <stdbool.h>
+
+#include "proto/error.h"
+
+/* X(function, suffix of the exported symbol). A bare name is often a legacy entry point with other arguments,
+ * and cuda.h's own choice may be too new for the driver, so the suffix names the oldest symbol that has
+ * today's prototype. Functions whose prototype differs between headers, like cuCtxCreate, are left out. */
+#define DRIVER_FUNCTIONS(X)                            \
+    X(cuInit, "")                                      \
+    X(cuDriverGetVersion, "")                          \
+    X(cuGetErrorName, "")                              \
+    X(cuGetErrorString, "")                            \
+    X(cuDeviceGet, "")                                 \
+    X(cuDeviceGetCount, "")                            \
+    X(cuDeviceGetName, "")                             \
+    X(cuDeviceGetUuid, "_v2")                          \
+    X(cuDeviceGetPCIBusId, "")                         \
+    X(cuDeviceGetAttribute, "")                        \
+    X(cuDeviceTotalMem, "_v2")                         \
+    X(cuDevicePrimaryCtxRetain, "")                    \
+    X(cuDevicePrimaryCtxRelease, "_v2")                \
+    X(cuDevicePrimaryCtxSetFlags, "_v2")               \
+    X(cuCtxGetCurrent, "")                             \
+    X(cuCtxSetCurrent, "")                             \
+    X(cuCtxPushCurrent, "_v2")                         \
+    X(cuCtxPopCurrent, "_v2")                          \
+    X(cuCtxGetDevice, "")                              \
+    X(cuCtxGetId, "")                                  \
+    X(cuCtxGetStreamPriorityRange, "")                 \
+    X(cuCtxSynchronize, "")                            \
+    X(cuCtxGetDevResource, "")                         \
+    X(cuDeviceGetDevResource, "")                      \
+    X(cuDevSmResourceSplitByCount, "")                 \
+    X(cuDevResourceGenerateDesc, "")                   \
+    X(cuGreenCtxCreate, "")                            \
+    X(cuGreenCtxDestroy, "")                           \
+    X(cuCtxFromGreenCtx, "")                           \
+    X(cuModuleLoadData, "")                            \
+    X(cuModuleUnload, "")                              \
+    X(cuModuleGetFunction, "")                         \
+    X(cuFuncGetAttribute, "")                          \
+    X(cuFuncSetAttribute, "")                          \
+    X(cuOccupancyMaxActiveClusters, "")                \
+    X(cuOccupancyMaxActiveBlocksPerMultiprocessor, "") \
+    X(cuTensorMapEncodeTiled, "")                      \
+    X(cuLaunchKernel, "")                              \
+    X(cuLaunchKernelEx, "")                            \
+    X(cuLaunchHostFunc, "")                            \
+    X(cuMemGetInfo, "_v2")                             \
+    X(cuMemAlloc, "_v2")                               \
+    X(cuMemFree, "_v2")                                \
+    X(cuMemGetAddressRange, "_v2")                     \
+    X(cuMemAllocAsync, "")                             \
+    X(cuMemAllocFromPoolAsync, "")                     \
+    X(cuMemFreeAsync, "")                              \
+    X(cuDeviceGetDefaultMemPool, "")                   \
+    X(cuMemPoolCreate, "")                             \
+    X(cuMemPoolDestroy, "")                            \
+    X(cuMemPoolGetAttribute, "")                       \
+    X(cuMemPoolSetAttribute, "")                       \
+    X(cuMemPoolTrimTo, "")                             \
+    X(cuMemHostAlloc, "")                              \
+    X(cuMemFreeHost, "")                               \
+    X(cuMemHostRegister, "_v2")                        \
+    X(cuMemHostUnregister, "")                         \
+    X(cuMemHostGetDevicePointer, "_v2")                \
+    X(cuPointerGetAttribute, "")                       \
+    X(cuMemcpyHtoD, "_v2")                             \
+    X(cuMemcpyDtoH, "_v2")                             \
+    X(cuMemcpyAsync, "")                               \
+    X(cuMemcpyHtoDAsync, "_v2")                        \
+    X(cuMemcpyDtoHAsync, "_v2")                        \
+    X(cuMemcpyDtoDAsync, "_v2")                        \
+    X(cuMemcpy2DAsync, "_v2")                          \
+    X(cuMemcpy3DAsync, "_v2")                          \
+    X(cuMemsetD8, "_v2")                               \
+    X(cuMemsetD8Async, "")                             \
+    X(cuMemsetD32Async, "")                            \
+    X(cuMemsetD2D8Async, "")                           \
+    X(cuStreamCreate, "")                              \
+    X(cuStreamCreateWithPriority, "")                  \
+    X(cuStreamDestroy, "_v2")                          \
+    X(cuStreamQuery, "")                               \
+    X(cuStreamSynchronize, "")                         \
+    X(cuStreamWaitEvent, "")                           \
+    X(cuStreamAddCallback, "")                         \
+    X(cuStreamWriteValue32, "_v2")                     \
+    X(cuStreamIsCapturing, "")                         \
+    X(cuStreamBeginCapture, "_v2")                     \
+    X(cuStreamEndCapture, "")                          \
+    X(cuThreadExchangeStreamCaptureMode, "")           \
+    X(cuEventCreate, "")                               \
+    X(cuEventDestroy, "_v2")                           \
+    X(cuEventRecord, "")                               \
+    X(cuEventQuery, "")                                \
+    X(cuEventSynchronize, "")                          \
+    X(cuEventElapsedTime, "")                          \
+    X(cuGraphInstantiateWithFlags, "")                 \
+    X(cuGraphLaunch, "")                               \
+    X(cuGraphDestroy, "")                              \
+    X(cuGraphExecDestroy, "")
+
+/* A member is NULL where the driver lacks the function, or has not been opened. */
+struct driver {
+#define DRIVER_MEMBER(function, suffix) __typeof__(function) *(function);
+    DRIVER_FUNCTIONS(DRIVER_MEMBER)
+#undef DRIVER_MEMBER
+};
+extern struct driver driver;
+
+/* Loads libcuda.so.1 and calls cuInit. Safe with threads, and quick once it has succeeded.
+ * GEMMD_ERROR_NOT_FOUND where there is no such library. `init_result` may be NULL; it receives cuInit's own
+ * result, or CUDA_ERROR_NOT_FOUND. */
+gemmd_status driver_open(CUresult *init_result);
+
+/* GEMMD_OK; else a message with the call and the driver's name and words for `result`, and
+ * GEMMD_ERROR_NO_MEMORY, GEMMD_ERROR_UNSUPPORTED or GEMMD_ERROR_DEVICE. */
+gemmd_status driver_failure(CUresult result, const char *call);
+
+static inline gemmd_status driver_status(CUresult result, const char *call)
+{
+    if (result == CUDA_SUCCESS)
+        return GEMMD_OK;
+    const gemmd_status status = driver_failure(result, call);
+    return status == GEMMD_OK ? GEMMD_ERROR_DEVICE : status; /* lets analysers see that it failed */
+}
+
+/* A sticky error spoils every context of the process, for good. */
+bool driver_error_is_sticky(CUresult result);
+/* The first sticky error that driver_status has seen in this process, or CUDA_SUCCESS. */
+CUresult driver_sticky_error(void);
+
+/* CUDA(cuMemAlloc, &address, bytes) gives a gemmd_status. CUDA_RAW gives the CUresult and leaves the thread's
+ * message alone: for polling and for cleaning up. A function that the driver lacks is "not supported". */
+#define CUDA_RAW(function, ...) (driver.function ? driver.function(__VA_ARGS__) : CUDA_ERROR_NOT_SUPPORTED)
+#define CUDA(function, ...) driver_status(CUDA_RAW(function, __VA_ARGS__), #function)
+
+#endif

@@ -1,0 +1,39 @@
+/* Loads kernels and runs plans, in the calling thread's current context, after driver_open. */
+#ifndef GEMMD_KERNELS_LAUNCH_LAUNCH_H
+#define GEMMD_KERNELS_LAUNCH_LAUNCH_H
+
+#include "kernels/launch/driver.h"
+#include "kernels/plan/gpu.h"
+#include "proto/plan.h"
+
+struct loaded_kernel {
+    CUmodule module;
+    CUfunction function;
+};
+
+/* `image` is a cubin, or PTX with its terminator, and may be freed afterwards. The kernel is allowed all the
+ * shared memory and every cluster size that the GPU has. */
+gemmd_status launch_load(const char *name, const void *image, struct loaded_kernel *kernel);
+/* Does nothing to a zeroed one. */
+void launch_unload(struct loaded_kernel *kernel);
+
+struct launch_arguments {
+    CUdeviceptr operands[OPERAND_COUNT]; /* ignored where the plan has no use for one */
+    CUdeviceptr workspace;
+    double scalars[SCALAR_COUNT];
+};
+
+/* Queues the plan, whose patches must lie within its parameters; functions[i] is the kernel of launch i.
+ * A missing or misaligned address is refused before anything is queued. Never allocates or synchronises, is
+ * safe with threads, and may be captured in a graph, whose replays then share one nonce. */
+gemmd_status launch_plan(const struct plan *plan, const CUfunction *functions,
+                         const struct launch_arguments *arguments, CUstream stream);
+
+/* Fills in cc, sm_count, shared memory and L2 for the current context, which may own only some of the GPU's
+ * SMs. The other fields are left as they were. */
+gemmd_status launch_describe_gpu(struct gpu *gpu);
+/* Fills in active_clusters, after launch_describe_gpu. `occupancy` is the loaded KERNEL_OCCUPANCY. Does
+ * nothing unless the features include FEATURE_WGMMA. */
+gemmd_status launch_count_clusters(struct gpu *gpu, CUfunction occupancy);
+
+#endif
