@@ -42,5 +42,5 @@ HOOKED := $(sort daemon/main.c $(shell grep -rl --include='*.c' GEMMD_TEST_HOOKS
 $(BUILD)/hooks/%.o: %.c $(BUILD)/obj/flags
 	$(COMPILE) -DGEMMD_TEST_HOOKS
 
-$(BUILD)/tests/gemmd-hooks: $(HOOKED:%.c=$(BUILD)/hooks/%.o) $(call archives,daemon)
+$(BUILD)/tests/gemmd-hooks: $(HOOKED:%.c=$(BUILD)/hooks/%.o) $$(call archives,daemon)
 	$(LINK) $(LIBRARIES)

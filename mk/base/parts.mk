@@ -4,7 +4,7 @@ PARTS := proto cache kernels/plan kernels/jit kernels/emit kernels/launch daemon
 uses.cache := proto
 uses.kernels/plan := proto
 uses.kernels/launch := proto
-uses.kernels/jit := kernels/plan embedded
+uses.kernels/jit := kernels/plan embedded/device_sources
 uses.kernels/emit := kernels/jit
 uses.daemon := cache kernels/emit kernels/launch
 uses.client/lib := kernels/launch
@@ -27,20 +27,20 @@ $(BUILD)/obj/%.members: always
 $(BUILD)/obj/flags: always
 	$(call REMEMBER,$(filter-out -ffile-prefix-map=%,$(ALL_CFLAGS)) $(ALL_LDFLAGS) $(LIBRARIES))
 
-# The files behind kernels/embedded.h. A fragment adds its own with EMBEDDED +=.
-EMBEDDED := $(wildcard kernels/device/*)
+# embedded/NAME is a part whose one symbol, NAME, is a table of the files in embed.NAME.
+embed.device_sources := $(wildcard kernels/device/*)
 
-$(BUILD)/obj/embedded.members: always
-	$(call REMEMBER,$(sort $(EMBEDDED)))
+$(BUILD)/embedded/%.members: always
+	$(call REMEMBER,$(sort $(embed.$*)))
 
-$(BUILD)/obj/embedded.c: mk/base/embed.sh $(BUILD)/obj/embedded.members $$(EMBEDDED)
-	@sh $< $(sort $(EMBEDDED)) >$@
+$(BUILD)/embedded/%.c: kernels/jit/embed.sh $(BUILD)/embedded/%.members $$(embed.$$*)
+	@sh $< $* $(sort $(embed.$*)) >$@
 
-$(BUILD)/obj/embedded.o: $(BUILD)/obj/embedded.c $(BUILD)/obj/flags
+$(BUILD)/embedded/%.o: $(BUILD)/embedded/%.c $(BUILD)/obj/flags
 	$(COMPILE)
 
-$(BUILD)/obj/embedded.a: $(BUILD)/obj/embedded.o
-	@rm -f $@; $(AR) rcsT $@ $<
+$(BUILD)/obj/embedded/%.a: $(BUILD)/embedded/%.o
+	@mkdir -p $(@D); rm -f $@; $(AR) rcsT $@ $<
 
 # Every function that cuda.h declares, empty: NVIDIA's wheels bring no stub to link against.
 $(CUDA_STUB): $(BUILD)/obj/flags

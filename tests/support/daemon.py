@@ -9,9 +9,6 @@ import subprocess
 
 from support import BUILD, DEADLINE_SECONDS, descriptors, environment, run, wait_until
 
-# Warming would spend the machine on kernels that a test does not use.
-QUIET_CONFIG = ""
-
 
 def kctl(*arguments, **options):
     return run(BUILD / "bin/kctl", *arguments, **options)
@@ -29,12 +26,13 @@ class Daemon:
         self.socket = folder / "gemmd.sock"
         self.cache = cache or folder / "cache.db"
         self.config = folder / "gemmd.conf"
-        self.config.write_text(QUIET_CONFIG + config)
+        self.config.write_text(config)
         self.env = {**(gpus.env if gpus else {}), **(env or {})}
         self.client_env = {"GEMMD_SOCKET": str(self.socket)}
         self.command = [
             BUILD / ("tests/gemmd-hooks" if hooks else "bin/gemmd"),
             *("--socket", self.socket, "--cache", self.cache, "--config", self.config),
+            *("--set", "warm=off"),  # it would spend the machine on kernels that the test does not use
             *("--devices", devices or ("gpu" if gpus else "cpu"), *flags),
         ]
 
