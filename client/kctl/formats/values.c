@@ -1,0 +1,292 @@
+#include "client/kctl/formats/values.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "proto/dtype.h"
+#include "proto/error.h"
+
+struct spelling {
+    const char *text;
+    int value;
+};
+
+static bool look_up(const struct spelling *table, const char *text, int *value)
+{
+    for (; table->text; table++)
+        if (strcasecmp(table->text, text) == 0) {
+            *value = table->value;
+            return true;
+        }
+    return false;
+}
+
+/* Spreadsheets and web pages pad with no-break spaces too. */
+static size_t blank_at(const char *text, size_t length)
+{
+    if (length >= 1 && isspace((unsigned char)text[0]))
+        return 1;
+    return length >= 2 && memcmp(text, "\xc2\xa0", 2) == 0 ? 2 : 0;
+}
+
+gemmd_status value_trim(const char *text, size_t length, char trimmed[VALUE_TEXT_MAX])
+{
+    size_t start = 0, end = 0;
+    for (size_t at = 0; at < length;) {
+        const size_t blank = blank_at(text + at, length - at);
+        if (blank && at == start)
+            start = end = at + blank;
+        else if (!blank)
+            end = at + 1;
+        at += blank ? blank : 1;
+    }
+    if (end - start >= VALUE_TEXT_MAX)
+        return FAIL(GEMMD_ERROR_INVALID, "'%.20s...' is longer than %d characters", text + start,
+                    VALUE_TEXT_MAX - 1);
+    memcpy(trimmed, text + start, end - start);
+    trimmed[end - start] = '\0';
+    return GEMMD_OK;
+}
+
+gemmd_status value_integer(const char *text, int64_t least, int64_t most, int64_t *value)
+{
+    char digits[VALUE_TEXT_MAX], *end;
+    TRY(value_trim(text, strlen(text), digits));
+    errno = 0;
+    const int64_t parsed = strtoll(digits, &end, 10);
+    if (end == digits || *end)
+        return FAIL(GEMMD_ERROR_INVALID, "'%s' is not a whole number", digits);
+    if (errno || parsed < least || parsed > most)
+        return FAIL(GEMMD_ERROR_INVALID, "%s is not between %" PRId64 " and %" PRId64, digits, least, most);
+    *value = parsed;
+    return GEMMD_OK;
+}
+
+static gemmd_status add_range(const char *item, int64_t least, int64_t most, struct value_list *list)
+{
+    char copy[VALUE_TEXT_MAX], *rest = copy;
+    TRY(value_trim(item, strlen(item), copy));
+    /* Taking "4,096" for 4 and 96 would profile the wrong sizes without a word. */
+    if (copy[0] == '0' && isdigit((unsigned char)copy[1]))
+        return FAIL(GEMMD_ERROR_INVALID, "'%s' begins with 0: write numbers without thousands separators",
+                    item);
+    int64_t start, end, step = 1;
+    TRY(value_integer(strsep(&rest, ":"), least, most, &start));
+    end = start;
+    if (rest)
+        TRY(value_integer(strsep(&rest, ":"), least, most, &end));
+    if (rest && value_integer(rest, 1, INT32_MAX, &step) != GEMMD_OK)
+        return FAIL(GEMMD_ERROR_INVALID, "the step of '%s' must be a positive whole number", item);
+    if (end < start)
+        return FAIL(GEMMD_ERROR_INVALID, "the range '%s' is empty: write start:end:step", item);
+    if ((end - start) / step >= VALUE_LIST_MAX - list->count)
+        return FAIL(GEMMD_ERROR_LIMIT, "'%s' makes more than %d values", item, VALUE_LIST_MAX);
+    for (int64_t index = 0; index <= (end - start) / step; index++)
+        list->values[list->count++] = start + index * step;
+    return GEMMD_OK;
+}
+
+gemmd_status value_integers(const char *text, int64_t least, int64_t most, struct value_list *list)
+{
+    const int before = list->count;
+    while (*text) {
+        const size_t length = strcspn(text, ",; \t\r\n");
+        char item[VALUE_TEXT_MAX];
+        TRY(value_trim(text, length, item));
+        if (*item)
+            TRY(add_range(item, least, most, list));
+        text += length + (text[length] != '\0');
+    }
+    return list->count > before ? GEMMD_OK : FAIL(GEMMD_ERROR_INVALID, "the list is empty");
+}
+
+gemmd_status value_real(const char *text, double *value)
+{
+    char number[VALUE_TEXT_MAX], *end;
+    TRY(value_trim(text, strlen(text), number));
+    *value = strtod(number, &end);
+    if (end == number || *end || !isfinite(*value))
+        return FAIL(GEMMD_ERROR_INVALID, "'%s' is not a finite number, such as 0.5", number);
+    return GEMMD_OK;
+}
+
+static bool is_imaginary_unit(const char *text)
+{
+    return strcasecmp(text, "i") == 0 || strcasecmp(text, "j") == 0;
+}
+
+gemmd_status value_scalar(const char *text, double value[2])
+{
+    char number[VALUE_TEXT_MAX], *end;
+    TRY(value_trim(text, strlen(text), number));
+    value[0] = strtod(number, &end);
+    value[1] = 0;
+    bool good = end != number;
+    if (good && is_imaginary_unit(end)) {
+        value[1] = value[0];
+        value[0] = 0;
+    } else if (good && *end) {
+        good = *end == '+' || *end == '-';
+        value[1] = strtod(end, &end);
+        good = good && is_imaginary_unit(end);
+    }
+    if (!good || !isfinite(value[0]) || !isfinite(value[1]))
+        return FAIL(GEMMD_ERROR_INVALID, "'%s' is not a finite number, such as 0.5 or 1+2j", number);
+    return GEMMD_OK;
+}
+
+gemmd_status value_boolean(const char *text, bool *value)
+{
+    static const struct spelling words[] = {{"true", 1}, {"yes", 1}, {"on", 1}, {"1", 1}, {"false", 0},
+                                            {"no", 0},   {"off", 0}, {"0", 0},  {0}};
+    int found;
+    if (!look_up(words, text, &found))
+        return FAIL(GEMMD_ERROR_INVALID, "'%s' is neither true nor false", text);
+    *value = found;
+    return GEMMD_OK;
+}
+
+gemmd_status value_type(const char *text, gemmd_type *type)
+{
+#define SPELLING(enumerator, number, name, bytes) {name, enumerator},
+    static const struct spelling types[] = {GEMMD_TYPES(SPELLING){"fp16", GEMMD_F16},
+                                            {"float16", GEMMD_F16},
+                                            {"half", GEMMD_F16},
+                                            {"bfloat16", GEMMD_BF16},
+                                            {"fp32", GEMMD_F32},
+                                            {"float32", GEMMD_F32},
+                                            {"fp64", GEMMD_F64},
+                                            {"float64", GEMMD_F64},
+                                            {"double", GEMMD_F64},
+                                            {"complex64", GEMMD_CF32},
+                                            {"complex128", GEMMD_CF64},
+                                            {"fe4m3", GEMMD_E4M3},
+                                            {"float8_e4m3fn", GEMMD_E4M3},
+                                            {"fe5m2", GEMMD_E5M2},
+                                            {"float8_e5m2", GEMMD_E5M2},
+                                            {"int8", GEMMD_S8},
+                                            {"int32", GEMMD_S32},
+                                            {0}};
+#undef SPELLING
+    int found;
+    if (!look_up(types, text, &found))
+        return dtype_parse(text, type);
+    *type = (gemmd_type)found;
+    return GEMMD_OK;
+}
+
+static const struct spelling precisions[] = {{"default", GEMMD_PRECISION_DEFAULT},
+                                             {"tf32", GEMMD_PRECISION_TF32},
+                                             {"strict", GEMMD_PRECISION_STRICT},
+                                             {0}};
+
+gemmd_status value_precision(const char *text, gemmd_precision *precision)
+{
+    int found;
+    if (!look_up(precisions, text, &found))
+        return FAIL(GEMMD_ERROR_INVALID, "unknown precision '%s': use default, tf32 or strict", text);
+    *precision = (gemmd_precision)found;
+    return GEMMD_OK;
+}
+
+const char *precision_text(gemmd_precision precision)
+{
+    return precisions[precision].text;
+}
+
+const char *layout_text(gemmd_layout layout)
+{
+    return layout == GEMMD_ROW_MAJOR ? "row" : "column";
+}
+
+/* "n" and "t" are BLAS's letters, where a matrix that is not transposed is column-major. */
+static bool find_layout(const char *text, gemmd_layout *layout)
+{
+    static const struct spelling layouts[] = {{"row", GEMMD_ROW_MAJOR},
+                                              {"row-major", GEMMD_ROW_MAJOR},
+                                              {"row_major", GEMMD_ROW_MAJOR},
+                                              {"rowmajor", GEMMD_ROW_MAJOR},
+                                              {"t", GEMMD_ROW_MAJOR},
+                                              {"column", GEMMD_COLUMN_MAJOR},
+                                              {"col", GEMMD_COLUMN_MAJOR},
+                                              {"column-major", GEMMD_COLUMN_MAJOR},
+                                              {"column_major", GEMMD_COLUMN_MAJOR},
+                                              {"columnmajor", GEMMD_COLUMN_MAJOR},
+                                              {"n", GEMMD_COLUMN_MAJOR},
+                                              {0}};
+    int found;
+    if (!look_up(layouts, text, &found))
+        return false;
+    *layout = (gemmd_layout)found;
+    return true;
+}
+
+static gemmd_status set_type(const char *text, struct problem *problem, enum operand_id id)
+{
+    if (strcasecmp(text, "tf32") != 0)
+        return value_type(text, &problem->operands[id].type);
+    problem->operands[id].type = GEMMD_F32;
+    problem->precision = GEMMD_PRECISION_TF32;
+    return GEMMD_OK;
+}
+
+gemmd_status value_operand(const char *text, struct problem *problem, enum operand_id id)
+{
+    char type[VALUE_TEXT_MAX], layout[VALUE_TEXT_MAX];
+    const char *colon = strchrnul(text, ':');
+    TRY(value_trim(text, (size_t)(colon - text), type));
+    if (!*colon)
+        return find_layout(type, &problem->operands[id].layout) ? GEMMD_OK : set_type(type, problem, id);
+    TRY(value_trim(colon + 1, strlen(colon + 1), layout));
+    if (!find_layout(layout, &problem->operands[id].layout))
+        return FAIL(GEMMD_ERROR_INVALID, "unknown layout '%s': use row or column", layout);
+    return *type ? set_type(type, problem, id) : GEMMD_OK;
+}
+
+struct problem value_blank_problem(void)
+{
+    struct problem problem = {.m = 1, .n = 1, .k = 1, .batch = 1, .alpha = {1, 0}};
+    for (int id = 0; id < OPERAND_COUNT; id++)
+        problem.operands[id].alignment = 256;
+    return problem;
+}
+
+static void share_type(struct operand *first, struct operand *second, gemmd_type fallback)
+{
+    if (!first->type)
+        first->type = second->type ? second->type : fallback;
+    if (!second->type)
+        second->type = first->type;
+}
+
+static void pack(struct operand *operand, int64_t rows, int64_t columns, int64_t batch)
+{
+    operand->rows = rows;
+    operand->columns = columns;
+    operand->ld = 0;
+    /* Validation refuses extents that could overflow this. */
+    operand->batch_stride = batch > 1 ? (int64_t)((uint64_t)rows * (uint64_t)columns) : 0;
+}
+
+gemmd_status value_complete(struct problem *problem, bool bias)
+{
+    struct operand *operands = problem->operands;
+    share_type(&operands[OPERAND_A], &operands[OPERAND_B], GEMMD_F16);
+    share_type(&operands[OPERAND_C], &operands[OPERAND_D], dtype_default_output(operands[OPERAND_A].type));
+    pack(&operands[OPERAND_A], problem->m, problem->k, problem->batch);
+    pack(&operands[OPERAND_B], problem->k, problem->n, problem->batch);
+    pack(&operands[OPERAND_C], problem->m, problem->n, problem->batch);
+    pack(&operands[OPERAND_D], problem->m, problem->n, problem->batch);
+    if (problem->beta[0] == 0 && problem->beta[1] == 0)
+        operands[OPERAND_C] = (struct operand){0};
+    if (!bias || !operands[OPERAND_BIAS].type)
+        operands[OPERAND_BIAS].type = bias ? operands[OPERAND_D].type : GEMMD_TYPE_DEFAULT;
+    if (bias)
+        pack(&operands[OPERAND_BIAS], 1, problem->n, 1);
+    return problem_validate(problem);
+}

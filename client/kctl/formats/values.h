@@ -1,0 +1,42 @@
+/* Numbers, types and layouts as people type them, in flags and in shape files. No I/O. */
+#ifndef GEMMD_KCTL_VALUES_H
+#define GEMMD_KCTL_VALUES_H
+
+#include "proto/problem.h"
+
+enum { VALUE_TEXT_MAX = 128, VALUE_LIST_MAX = 4096 };
+
+struct value_list {
+    int count;
+    int64_t values[VALUE_LIST_MAX];
+};
+
+/* Copies `length` bytes without the blanks around them. Fails if they do not fit. */
+gemmd_status value_trim(const char *text, size_t length, char trimmed[VALUE_TEXT_MAX]);
+
+gemmd_status value_integer(const char *text, int64_t least, int64_t most, int64_t *value);
+/* "128,256", "128 256" or inclusive ranges "start:end[:step]", added to what `list` holds. */
+gemmd_status value_integers(const char *text, int64_t least, int64_t most, struct value_list *list);
+gemmd_status value_real(const char *text, double *value);
+/* "2", "-0.5j" or "1+2i", as real and imaginary parts. */
+gemmd_status value_scalar(const char *text, double value[2]);
+gemmd_status value_boolean(const char *text, bool *value);
+
+/* Also takes the names that NumPy and PyTorch use. */
+gemmd_status value_type(const char *text, gemmd_type *type);
+gemmd_status value_precision(const char *text, gemmd_precision *precision);
+const char *precision_text(gemmd_precision precision);
+const char *layout_text(gemmd_layout layout);
+
+/* "f16:row", "f16" or "column": sets the parts that are given. The type "tf32" is f32 with that precision. */
+gemmd_status value_operand(const char *text, struct problem *problem, enum operand_id id);
+
+/* Validates a problem that was put together from such parts. A and B lend each other a type, as C and D do;
+ * with neither, the inputs are f16. C is present exactly when beta is not 0. Operands come out packed, and
+ * batches follow each other. A bias has D's type unless it has its own. */
+gemmd_status value_complete(struct problem *problem, bool bias);
+
+/* The start of such a problem: 1 x 1 x 1, one batch, alpha 1, row-major, no types. */
+struct problem value_blank_problem(void);
+
+#endif
