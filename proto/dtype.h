@@ -1,4 +1,4 @@
-/* Names and sizes of element types. */
+/* Names and sizes of element types, and the names of the other enumerations. Parsing ignores letter case. */
 #ifndef GEMMD_PROTO_DTYPE_H
 #define GEMMD_PROTO_DTYPE_H
 
@@ -23,5 +23,13 @@ bool dtype_can_output(gemmd_type input, gemmd_type output);
 
 const char *activation_name(gemmd_activation activation); /* "none", "relu", "silu", "gelu", "gelu_tanh" */
 gemmd_status activation_parse(const char *name, gemmd_activation *activation);
+const char *precision_name(gemmd_precision precision); /* "default", "tf32", "strict" */
+gemmd_status precision_parse(const char *name, gemmd_precision *precision);
+const char *layout_name(gemmd_layout layout); /* "row", "column" */
+gemmd_status layout_parse(const char *name, gemmd_layout *layout);
+const char *raster_name(gemmd_raster raster); /* "auto", "along_m", "along_n" */
+gemmd_status raster_parse(const char *name, gemmd_raster *raster);
+const char *cache_outcome_name(gemmd_cache cache); /* "none", "hit", "miss" */
+gemmd_status cache_outcome_parse(const char *name, gemmd_cache *cache);
 
 #endif

@@ -20,3 +20,20 @@ const char *error_message(void)
 {
     return message;
 }
+
+#define STATUS_NAME(enumerator, number, name) [number] = (name),
+static const char *const status_names[] = {GEMMD_STATUSES(STATUS_NAME)};
+enum { STATUS_COUNT = sizeof status_names / sizeof *status_names };
+
+const char *status_name(gemmd_status status)
+{
+    return (unsigned)status < STATUS_COUNT ? status_names[status] : "unknown";
+}
+
+gemmd_status status_from_name(const char *name)
+{
+    for (int status = 0; status < STATUS_COUNT; status++)
+        if (strcmp(name, status_names[status]) == 0)
+            return (gemmd_status)status;
+    return GEMMD_ERROR_SYSTEM;
+}

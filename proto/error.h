@@ -10,6 +10,10 @@ enum { ERROR_MESSAGE_MAX = 1024 };
 void error_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
 const char *error_message(void);
 
+const char *status_name(gemmd_status status);
+/* GEMMD_ERROR_SYSTEM for a name from a later version. */
+gemmd_status status_from_name(const char *name);
+
 /* A macro, so that compilers and analysers see which status is returned. */
 #define FAIL(status, ...) (error_format(__VA_ARGS__), (status))
 

@@ -1,6 +1,7 @@
 /* libgemmd: D = activation(alpha * scale_a * scale_b * A B + beta * C + bias), computed by the gemmd daemon.
  *
- * Numbers given to enumerators never change. Structs that begin with `size` grow only at their end. */
+ * Numbers given to enumerators never change. Structs that begin with `size` grow only at their end: start
+ * each from its INIT macro. Every function is safe with threads. None exits, prints or handles a signal. */
 #ifndef GEMMD_H
 #define GEMMD_H
 
@@ -10,6 +11,9 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+#define GEMMD_VERSION "0.1.0"
+#define GEMMD_API __attribute__((visibility("default")))
 
 /* X(enumerator, number, name on the wire) */
 #define GEMMD_STATUSES(X)                                                                               \
@@ -64,6 +68,238 @@ typedef enum gemmd_precision {
     GEMMD_PRECISION_TF32 = 1,    /* operands may be rounded to 11 bits */
     GEMMD_PRECISION_STRICT = 2   /* fused multiply-adds alone */
 } gemmd_precision;
+
+typedef struct gemmd_client gemmd_client;
+typedef struct gemmd_request gemmd_request;
+typedef struct gemmd_tensor gemmd_tensor;
+typedef struct gemmd_plan gemmd_plan;
+
+enum { GEMMD_NAME_BYTES = 128, GEMMD_TENSOR_NAME_BYTES = 256 }; /* with the terminator */
+
+#ifdef __cplusplus
+#define GEMMD_INIT_(type) gemmd_init_<type>()
+#define GEMMD_SCALED_INIT_(type) gemmd_scaled_init_<type>()
+extern "C++" {
+template <class T> inline T gemmd_init_()
+{
+    T value = T();
+    value.size = sizeof value;
+    return value;
+}
+template <class T> inline T gemmd_scaled_init_()
+{
+    T value = gemmd_init_<T>();
+    value.alpha = 1;
+    return value;
+}
+}
+#else
+#define GEMMD_INIT_(type) ((type){.size = sizeof(type)})
+#define GEMMD_SCALED_INIT_(type) ((type){.size = sizeof(type), .alpha = 1})
+#endif
+
+/* ---- Errors and types ---- */
+
+GEMMD_API const char *gemmd_version(void);
+/* The message of this thread's last failure. */
+GEMMD_API const char *gemmd_last_error(void);
+GEMMD_API const char *gemmd_status_name(gemmd_status status);
+GEMMD_API const char *gemmd_type_name(gemmd_type type);
+GEMMD_API size_t gemmd_type_bytes(gemmd_type type); /* 0 for an unknown type */
+/* Converts `count` packed elements, on the host, rounding to nearest even. fp8 and integers saturate.
+ * The types are both real or both complex. */
+GEMMD_API gemmd_status gemmd_convert(void *to, gemmd_type to_type, const void *from, gemmd_type from_type,
+                                     size_t count);
+
+/* ---- Connections ---- */
+
+enum gemmd_connect_flag {
+    /* Start a daemon if the socket is the user's own, nothing answers, and GEMMD_AUTOSTART is not 0. */
+    GEMMD_AUTOSTART = 1 << 0
+};
+
+typedef struct gemmd_options {
+    size_t size;
+    const char *socket; /* NULL: GEMMD_SOCKET, else the system's if it exists, else the user's own */
+    const char *device; /* an index, a UUID, "gpu" or "cpu". NULL: GEMMD_DEVICE, else CUDA_VISIBLE_DEVICES */
+    const char *tensor; /* prefer the device that holds the tensor of this name */
+    const char *daemon; /* the program that GEMMD_AUTOSTART runs. NULL: gemmd, from PATH */
+    const char *const *daemon_arguments; /* more arguments for it, ending with NULL */
+    uint32_t flags;                      /* enum gemmd_connect_flag */
+    int32_t timeout_ms;                  /* for the daemon's greeting. 0: 60 seconds */
+} gemmd_options;
+#define GEMMD_OPTIONS_INIT GEMMD_INIT_(gemmd_options)
+
+typedef struct gemmd_connection_info {
+    size_t size;
+    char socket[GEMMD_NAME_BYTES];
+    char device[GEMMD_NAME_BYTES];
+    char uuid[GEMMD_NAME_BYTES]; /* empty for the CPU device */
+    int32_t index;               /* of the device, as the daemon counts */
+    int32_t is_gpu;
+    int32_t started_daemon; /* whether connecting started one */
+    int32_t reserved;
+} gemmd_connection_info;
+#define GEMMD_CONNECTION_INFO_INIT GEMMD_INIT_(gemmd_connection_info)
+
+/* `options` may be NULL. A client reconnects by itself after the daemon restarts, and in a forked child. */
+GEMMD_API gemmd_status gemmd_connect(const gemmd_options *options, gemmd_client **client);
+/* Frees the client's requests, regions and tensor handles too. Its plans stay valid. NULL is ignored. */
+GEMMD_API void gemmd_close(gemmd_client *client);
+GEMMD_API gemmd_status gemmd_describe(gemmd_client *client, gemmd_connection_info *info);
+
+/* ---- Products ---- */
+
+enum gemmd_operand_flag {
+    GEMMD_CONJUGATE = 1 << 0, /* A and B */
+    GEMMD_TRANSPOSE = 1 << 1, /* a tensor is used transposed; for memory, change `layout` instead */
+    GEMMD_VECTOR = 1 << 2,    /* scale_a has one value for each row of A, scale_b for each column of B */
+    GEMMD_CONSTANT = 1 << 3   /* A and B of a plan: nothing queued or running on the GPU writes it */
+};
+
+/* Give `data` or `tensor`. A tensor knows its own type, layout and strides. */
+typedef struct gemmd_operand {
+    const void *data; /* any host memory; memory from gemmd_alloc is not copied. D's is written. */
+    gemmd_tensor *tensor;
+    gemmd_type type; /* default: B has A's, D has A's (bf16 for fp8, s32 for s8), C and bias have D's */
+    gemmd_layout layout;
+    int64_t ld;           /* elements from one row (column, if column-major) to the next. 0: packed */
+    int64_t batch_stride; /* elements from one matrix to the next. 0 repeats one matrix. */
+    uint32_t flags;       /* enum gemmd_operand_flag */
+    uint32_t alignment;   /* plans only: bytes that its addresses will be multiples of. 0: as `data` is */
+    uint64_t reserved[2];
+} gemmd_operand;
+
+enum gemmd_gemm_flag {
+    GEMMD_IGNORE_TUNING = 1 << 0, /* choose by the cost model alone */
+    GEMMD_KEEP_D = 1 << 1         /* write a D in host memory only once all of it is known; costs a copy */
+};
+
+typedef enum gemmd_raster {
+    GEMMD_RASTER_AUTO = 0,
+    GEMMD_RASTER_ALONG_M = 1,
+    GEMMD_RASTER_ALONG_N = 2
+} gemmd_raster;
+
+/* A is m x k, B is k x n, C and D are m x n, bias has n elements, and scales are f32. */
+typedef struct gemmd_gemm {
+    size_t size;
+    int64_t m, n, k;
+    int64_t batch; /* 0 counts as 1 */
+    gemmd_operand a, b, c, d, bias, scale_a, scale_b;
+    double alpha, beta, alpha_imag, beta_imag;
+    gemmd_activation activation;
+    gemmd_precision precision;
+    /* Zero leaves each of these to the daemon. */
+    const char *kernel; /* a name from `kctl kernels` */
+    int32_t slices;     /* parts of k that go to separate blocks */
+    gemmd_raster raster;
+    int32_t swizzle;
+    int32_t max_sms;
+    uint64_t flags; /* enum gemmd_gemm_flag */
+} gemmd_gemm;
+#define GEMMD_GEMM_INIT GEMMD_SCALED_INIT_(gemmd_gemm) /* alpha is 1 */
+
+typedef enum gemmd_cache { GEMMD_CACHE_NONE = 0, GEMMD_CACHE_HIT = 1, GEMMD_CACHE_MISS = 2 } gemmd_cache;
+
+typedef struct gemmd_result {
+    size_t size;
+    char device[GEMMD_NAME_BYTES];
+    char kernel[GEMMD_NAME_BYTES];
+    gemmd_cache cache;
+    int32_t merged; /* requests that shared the launch, this one included */
+    /* Microseconds. Stages overlap, so they may add up to more than the total. */
+    double staging_us; /* the library's copies from and to ordinary memory */
+    double queue_us, compile_us, upload_us, compute_us, download_us;
+    double total_us;
+} gemmd_result;
+#define GEMMD_RESULT_INIT GEMMD_INIT_(gemmd_result)
+
+/* `result` may be NULL, here and below. */
+GEMMD_API gemmd_status gemmd_multiply(gemmd_client *client, const gemmd_gemm *gemm, gemmd_result *result);
+
+/* A client's requests run in the order of submission. Leave the operands' memory alone until the request
+ * ends; `gemm` itself is copied. */
+GEMMD_API gemmd_status gemmd_submit(gemmd_client *client, const gemmd_gemm *gemm, gemmd_request **request);
+/* Moves all of the client's requests along, for at most about `timeout_ms` (negative: no limit). Any status
+ * but GEMMD_ERROR_TIMEOUT is the request's own, and frees it. */
+GEMMD_API gemmd_status gemmd_wait(gemmd_request *request, int timeout_ms, gemmd_result *result);
+/* Frees a request without waiting. Its ordinary memory is not touched again, but D is undefined, and the
+ * daemon may write a D in a region or tensor until a later request of this client has ended. */
+GEMMD_API void gemmd_cancel(gemmd_request *request);
+/* A descriptor, owned by the client, that is readable when gemmd_wait has something to do. */
+GEMMD_API gemmd_status gemmd_descriptor(gemmd_client *client, int *descriptor);
+
+/* ---- Shared regions ---- */
+
+/* Zeroed, page-aligned memory that the GPU reaches without a copy. Operands may lie anywhere in it. */
+GEMMD_API gemmd_status gemmd_alloc(gemmd_client *client, size_t bytes, void **memory);
+GEMMD_API gemmd_status gemmd_free(gemmd_client *client, void *memory);
+
+/* ---- Resident tensors ---- */
+
+enum gemmd_tensor_flag {
+    GEMMD_SHARED = 1 << 0 /* every user of the daemon may open it */
+};
+
+typedef struct gemmd_tensor_info {
+    size_t size;
+    int64_t rows, columns;
+    int64_t batch; /* 0 counts as 1 */
+    gemmd_type type;
+    gemmd_layout layout;
+    int32_t rank;   /* kept for array libraries: 1 (one row), 2 or 3. 0: 2, or 3 if batched */
+    uint32_t flags; /* enum gemmd_tensor_flag */
+    char name[GEMMD_TENSOR_NAME_BYTES]; /* empty: anonymous, writable, and gone with its handle */
+    uint64_t bytes;                     /* reported: device memory held */
+    uint64_t owner;                     /* reported: a uid */
+} gemmd_tensor_info;
+#define GEMMD_TENSOR_INFO_INIT GEMMD_INIT_(gemmd_tensor_info)
+
+/* Uploads `data`, which has info's type and layout; with NULL the tensor is zeros, to serve as a D. A zero
+ * `ld` or `batch_stride` means packed, here and in gemmd_tensor_read. A named tensor is immutable, is seen
+ * once wholly uploaded, and lasts until it is removed. `tensor` may be NULL for a named one. */
+GEMMD_API gemmd_status gemmd_tensor_create(gemmd_client *client, const gemmd_tensor_info *info,
+                                           const void *data, int64_t ld, int64_t batch_stride,
+                                           gemmd_tensor **tensor);
+/* The user's own tensor of this name, else a shared one. */
+GEMMD_API gemmd_status gemmd_tensor_open(gemmd_client *client, const char *name, gemmd_tensor **tensor);
+GEMMD_API gemmd_status gemmd_tensor_describe(const gemmd_tensor *tensor, gemmd_tensor_info *info);
+/* Downloads it, in its own type and layout. */
+GEMMD_API gemmd_status gemmd_tensor_read(gemmd_tensor *tensor, void *data, int64_t ld, int64_t batch_stride);
+/* Frees the handle. Requests that were already submitted still see the tensor. NULL is ignored. */
+GEMMD_API void gemmd_tensor_release(gemmd_tensor *tensor);
+/* Takes the name away; open handles go on working. */
+GEMMD_API gemmd_status gemmd_tensor_remove(gemmd_client *client, const char *name);
+/* Visits the named tensors on the client's device that this user may open. */
+typedef void gemmd_tensor_visitor(const gemmd_tensor_info *info, void *context);
+GEMMD_API gemmd_status gemmd_tensor_list(gemmd_client *client, gemmd_tensor_visitor *visit, void *context);
+
+/* ---- Plans, for data that is already on the GPU ---- */
+
+typedef struct gemmd_arguments {
+    size_t size;
+    const void *a, *b, *c; /* device addresses */
+    void *d;
+    const void *bias, *scale_a, *scale_b;
+    double alpha, beta, alpha_imag, beta_imag; /* alpha and beta must be zero exactly where the plan's were */
+    void *workspace;                           /* aligned to 256; any content; for one launch at a time */
+    size_t workspace_bytes;
+    void *stream; /* a CUstream or cudaStream_t */
+} gemmd_arguments;
+#define GEMMD_ARGUMENTS_INIT GEMMD_SCALED_INIT_(gemmd_arguments) /* alpha is 1 */
+
+/* A plan for the calling thread's current CUDA context, whichever device the client is on. An optional
+ * operand is present if it has a type or `data`. `data` is never read: it only shows the alignment (NULL:
+ * 256). */
+GEMMD_API gemmd_status gemmd_plan_create(gemmd_client *client, const gemmd_gemm *gemm, gemmd_plan **plan);
+GEMMD_API size_t gemmd_plan_workspace_size(const gemmd_plan *plan);
+/* The device, the kernel, and whether creating the plan had to compile. */
+GEMMD_API gemmd_status gemmd_plan_describe(const gemmd_plan *plan, gemmd_result *result);
+/* Never allocates, synchronises or contacts the daemon, and can be captured in a CUDA graph. */
+GEMMD_API gemmd_status gemmd_plan_launch(const gemmd_plan *plan, const gemmd_arguments *arguments);
+/* Its kernels stay loaded, so queued launches and captured graphs remain valid. NULL is ignored. */
+GEMMD_API void gemmd_plan_destroy(gemmd_plan *plan);
 
 #ifdef __cplusplus
 }

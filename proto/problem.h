@@ -26,7 +26,8 @@ enum operand_id {
     OPERAND_COUNT
 };
 
-/* Every operand is a matrix. Bias is 1 x n; a scale is f32, and 1 x 1, or 1 x m for A and 1 x n for B. */
+/* Every operand is a matrix. Bias is 1 x n; a scale is f32, and 1 x 1, or 1 x m for A and 1 x n for B. Those
+ * three are row-major, and the same for every batch. */
 struct operand {
     gemmd_type type; /* GEMMD_TYPE_DEFAULT where the operand is absent */
     gemmd_layout layout;
@@ -61,5 +62,29 @@ bool problem_uses(const struct problem *problem, enum operand_id id);
 
 /* From the first element to the end of the last, over all batches; 0 for an operand that is not used. */
 int64_t problem_operand_bytes(const struct problem *problem, enum operand_id id);
+
+/* Whether writing D could change an input whose bytes start `d_minus_input` before D's. False where the input
+ * is a C that is exactly D, and for separate blocks of one larger matrix. */
+bool problem_overlaps(const struct problem *problem, enum operand_id input, int64_t d_minus_input);
+
+/* These take any problem. */
+const char *operand_key(enum operand_id id);  /* "a", "scale_b": on the wire */
+const char *operand_name(enum operand_id id); /* "A", "scale_b": in messages */
+/* The type of an operand that is present but names none. A's, and D's if it has one, must be set. */
+gemmd_type problem_default_type(const struct problem *problem, enum operand_id id);
+/* Sets rows and columns from m, n and k. A scale stays a vector if its `columns` is above 1, or is negative.
+ */
+void problem_shape_operand(struct problem *problem, enum operand_id id);
+
+/* An operand is lines (rows, or columns if column-major) of adjacent elements, `ld` apart. */
+int64_t operand_lines(const struct operand *operand);
+int64_t operand_line_length(const struct operand *operand);
+/* Checks one matrix of a known type and shape, and fills in an ld of 0. `written` refuses batches that
+ * overlap. */
+gemmd_status operand_validate(struct operand *operand, const char *name, int64_t batch, bool written);
+/* For a valid operand: from its first element to the end of its last. */
+int64_t operand_bytes(const struct operand *operand, int64_t batch);
+/* The largest power of two, up to 256, that divides an address or offset. */
+int address_alignment(uint64_t address);
 
 #endif

@@ -1,0 +1,31 @@
+/* A frame is a 4-byte little-endian length, then that many bytes holding one msgpack map. */
+#ifndef GEMMD_PROTO_FRAME_H
+#define GEMMD_PROTO_FRAME_H
+
+#include <msgpack.h>
+#include <stdbool.h>
+
+#include "proto/gemmd.h"
+
+enum {
+    PROTOCOL_VERSION = 1,
+    FRAME_HEADER_BYTES = 4,
+    FRAME_BYTES_MAX = 64 << 20, /* of the body; a daemon may be configured to take less */
+    FRAME_HELLO_BYTES_MAX = 16 << 10,
+    FRAME_DEPTH_MAX = 16,
+    FRAME_VALUES_MAX = 1 << 20 /* keys count too */
+};
+
+/* A parsed body. Its strings and bytes point into the body. Start from all zeros; once a frame has been used,
+ * parsing a small body into it allocates nothing. */
+struct frame {
+    msgpack_object root; /* a map */
+    msgpack_zone *zone;
+};
+
+uint32_t frame_length(const unsigned char header[FRAME_HEADER_BYTES]);
+/* Checks depth and every count against the bytes that are there before msgpack-c allocates for them. */
+gemmd_status frame_parse(struct frame *frame, const void *body, size_t size);
+void frame_free(struct frame *frame);
+
+#endif

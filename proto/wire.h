@@ -1,0 +1,60 @@
+/* Frames and descriptors over a Unix stream socket. Nothing here blocks, whatever the socket's mode, except
+ * the two functions that take a timeout; nothing raises SIGPIPE; and a warm wire allocates nothing. */
+#ifndef GEMMD_PROTO_WIRE_H
+#define GEMMD_PROTO_WIRE_H
+
+#include "proto/message.h"
+
+enum { WIRE_DESCRIPTORS_MAX = 16 }; /* waiting, in each direction */
+
+struct wire {
+    int socket;
+    size_t frame_limit; /* for received bodies. FRAME_BYTES_MAX at first; may be changed at any time. */
+    bool exact;         /* never read past the current frame: for a socket that will be handed on */
+    struct writer out;  /* write frames here, then flush */
+
+    /* Private. */
+    struct frame frame;
+    unsigned char *in;
+    size_t in_start, in_end, in_capacity, out_sent;
+    bool broken;
+    int received[WIRE_DESCRIPTORS_MAX], received_count;
+    struct {
+        int descriptor;
+        size_t at;
+    } sending[WIRE_DESCRIPTORS_MAX];
+    int sending_count;
+};
+
+/* The wire owns the socket. To keep it, set `socket` to -1 before wire_close. */
+void wire_init(struct wire *wire, int socket);
+void wire_close(struct wire *wire);
+
+/* GEMMD_OK with the next message, which lasts until the next call, or with NULL if no whole frame has come.
+ * Frames are read ahead, so poll only once this has given NULL. GEMMD_ERROR_DISCONNECTED is the peer's end.
+ * After another failure, answer with id 0, and then close if wire_is_broken; if not, only that frame was bad.
+ */
+gemmd_status wire_receive(struct wire *wire, const msgpack_object **message);
+bool wire_is_broken(const struct wire *wire);
+/* Bytes read and not yet given out: half a frame, once wire_receive has given NULL. */
+size_t wire_unread(const struct wire *wire);
+/* The oldest descriptor received, now the caller's, or -1. It arrives no later than its frame. */
+int wire_take_descriptor(struct wire *wire);
+
+/* Sends a duplicate of `descriptor` with the frame that is being written, or else the next one. */
+gemmd_status wire_attach(struct wire *wire, int descriptor);
+/* Sends what the socket will take. While wire_unsent is not 0, poll for writing and call it again. */
+gemmd_status wire_flush(struct wire *wire);
+size_t wire_unsent(const struct wire *wire);
+/* Gives back buffers that a large frame left behind, if they are empty. Ends the life of the last message. */
+void wire_trim(struct wire *wire);
+
+/* Blocking, for clients and children; a negative timeout is none. Both can give GEMMD_ERROR_TIMEOUT. */
+gemmd_status wire_drain(struct wire *wire, int timeout_ms);
+/* Flushes too, as it waits. */
+gemmd_status wire_await(struct wire *wire, int timeout_ms, const msgpack_object **message);
+
+/* Microseconds on the monotonic clock. */
+double clock_us(void);
+
+#endif
