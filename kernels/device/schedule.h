@@ -1,0 +1,120 @@
+/* Which unit (a block, or a cluster of them) computes which k steps of which tile. Compiles as C and as CUDA,
+ * so that tests on the CPU cover it.
+ *
+ * The first `shared_tiles` tiles are stream-K: their steps form one sequence that is cut evenly among
+ * `sharing_units` units. The other tiles go whole to the units in turn. All counts stay under 2^31. */
+#ifndef GEMMD_SCHEDULE_H
+#define GEMMD_SCHEDULE_H
+
+#ifdef __CUDACC__
+#define SCHEDULE_FUNCTION static __device__ __forceinline__
+#else
+#include <stdbool.h>
+#define SCHEDULE_FUNCTION static inline
+#endif
+
+struct schedule {
+    unsigned tiles; /* of every batch and slice */
+    unsigned tiles_along, tiles_across;
+    unsigned band; /* tiles across that are taken before a step along, so that a wave shares inputs in L2 */
+    unsigned along_m; /* else along n */
+    unsigned steps;   /* of k, in a whole product */
+    unsigned slices;  /* parts of k that have an output each; 1 with stream-K */
+    unsigned units;
+    unsigned shared_tiles, sharing_units; /* every sharing unit gets at least one step */
+};
+
+struct work {
+    unsigned tile;
+    unsigned row, column; /* in tiles */
+    unsigned batch;
+    unsigned output; /* batch * slices + slice */
+    unsigned step_begin, step_end;
+};
+
+struct cursor {
+    unsigned shared_step, shared_end;
+    unsigned whole_tile;
+};
+
+/* Where share `index` begins when `total` is cut into `shares` that differ by at most one. */
+SCHEDULE_FUNCTION unsigned share_begin(unsigned total, unsigned shares, unsigned index)
+{
+    const unsigned longer = total % shares;
+    return index * (total / shares) + (index < longer ? index : longer);
+}
+
+SCHEDULE_FUNCTION unsigned share_holding(unsigned total, unsigned shares, unsigned item)
+{
+    const unsigned size = total / shares, longer = total % shares;
+    return item < longer * (size + 1) ? item / (size + 1) : (item - longer) / size;
+}
+
+SCHEDULE_FUNCTION struct work schedule_tile(const struct schedule *s, unsigned tile)
+{
+    const unsigned per_output = s->tiles_along * s->tiles_across, per_band = s->band * s->tiles_along;
+    const unsigned band = tile % per_output / per_band, within = tile % per_output % per_band;
+    const unsigned left = s->tiles_across - band * s->band, width = left < s->band ? left : s->band;
+    const unsigned across = band * s->band + within % width;
+    /* Every other band runs backwards, starting on inputs that are still in L2. */
+    const unsigned along = band % 2 ? s->tiles_along - 1 - within / width : within / width;
+    struct work work;
+    work.tile = tile;
+    work.row = s->along_m ? along : across;
+    work.column = s->along_m ? across : along;
+    work.batch = work.output = tile / per_output;
+    work.step_begin = 0;
+    work.step_end = s->steps;
+    if (s->slices > 1) {
+        work.batch = work.output / s->slices;
+        work.step_begin = share_begin(s->steps, s->slices, work.output % s->slices);
+        work.step_end = share_begin(s->steps, s->slices, work.output % s->slices + 1);
+    }
+    return work;
+}
+
+SCHEDULE_FUNCTION unsigned schedule_shared_begin(const struct schedule *s, unsigned unit)
+{
+    return share_begin(s->shared_tiles * s->steps, s->sharing_units, unit);
+}
+
+SCHEDULE_FUNCTION struct cursor schedule_start(const struct schedule *s, unsigned unit)
+{
+    struct cursor cursor = {0, 0, s->shared_tiles + unit};
+    if (unit < s->sharing_units) {
+        cursor.shared_step = schedule_shared_begin(s, unit);
+        cursor.shared_end = schedule_shared_begin(s, unit + 1);
+    }
+    return cursor;
+}
+
+SCHEDULE_FUNCTION bool schedule_next(const struct schedule *s, struct cursor *cursor, struct work *work)
+{
+    const bool shared = cursor->shared_step < cursor->shared_end;
+    if (!shared && cursor->whole_tile >= s->tiles)
+        return false;
+    *work = schedule_tile(s, shared ? cursor->shared_step / s->steps : cursor->whole_tile);
+    if (shared) {
+        const unsigned first = work->tile * s->steps, end = cursor->shared_end - first;
+        work->step_begin = cursor->shared_step - first;
+        work->step_end = end < s->steps ? end : s->steps;
+        cursor->shared_step = first + work->step_end;
+    } else {
+        cursor->whole_tile += s->units;
+    }
+    return true;
+}
+
+/* The unit that computes one step of a stream-K tile. */
+SCHEDULE_FUNCTION unsigned schedule_owner(const struct schedule *s, unsigned tile, unsigned step)
+{
+    return share_holding(s->shared_tiles * s->steps, s->sharing_units, tile * s->steps + step);
+}
+
+/* Where a unit keeps its part of a tile. Only its first and its last tile can be partial. */
+SCHEDULE_FUNCTION unsigned schedule_slot(const struct schedule *s, unsigned tile, unsigned unit)
+{
+    return 2 * unit + (schedule_shared_begin(s, unit) < tile * s->steps ? 1 : 0);
+}
+
+#endif
