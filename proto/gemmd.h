@@ -133,12 +133,11 @@ typedef struct gemmd_options {
 typedef struct gemmd_connection_info {
     size_t size;
     char socket[GEMMD_NAME_BYTES];
-    char device[GEMMD_NAME_BYTES];
-    char uuid[GEMMD_NAME_BYTES]; /* empty for the CPU device */
-    int32_t index;               /* of the device, as the daemon counts */
+    char device[GEMMD_NAME_BYTES]; /* "gpu0", "cpu" */
+    char name[GEMMD_NAME_BYTES];   /* its model */
+    char uuid[GEMMD_NAME_BYTES];   /* empty for the CPU device */
     int32_t is_gpu;
     int32_t started_daemon; /* whether connecting started one */
-    int32_t reserved;
 } gemmd_connection_info;
 #define GEMMD_CONNECTION_INFO_INIT GEMMD_INIT_(gemmd_connection_info)
 

@@ -6,15 +6,14 @@
 #include "proto/message.h"
 #include "proto/plan.h"
 
-enum { HELLO_DEVICES_MAX = 64, DEVICE_ID_MAX = 64 };
+enum { HELLO_VISIBLE_MAX = 4096, DEVICE_ID_MAX = 64 };
 
 struct hello {
     int version; /* the one agreed */
     bool admin;
-    /* Each an index, a UUID or its beginning, "gpu" or "cpu". */
-    char device[DEVICE_ID_MAX]; /* empty: any */
-    int allowed_count;          /* -1: no restriction. It limits GPUs only, and yields to `device`. */
-    char allowed[HELLO_DEVICES_MAX][DEVICE_ID_MAX];
+    char device[DEVICE_ID_MAX]; /* an index, "gpuN", a UUID or its beginning, "gpu" or "cpu"; empty for any */
+    bool restricted;            /* whether `visible` was given, even empty */
+    char visible[HELLO_VISIBLE_MAX]; /* as CUDA_VISIBLE_DEVICES */
     char tensor[GEMMD_TENSOR_NAME_BYTES];
 };
 
@@ -24,8 +23,8 @@ gemmd_status hello_read(const msgpack_object *message, struct hello *hello);
 
 /* The reply to a hello for a device. Limits are the user's, and 0 for none. */
 struct welcome {
-    char device[GEMMD_NAME_BYTES], uuid[DEVICE_ID_MAX];
-    int index;
+    char device[DEVICE_ID_MAX]; /* its label: "gpu0", "cpu" */
+    char name[GEMMD_NAME_BYTES], uuid[DEVICE_ID_MAX];
     bool gpu;
     int64_t frame_bytes, requests, pinned_bytes, device_bytes;
 };
@@ -34,7 +33,7 @@ struct welcome {
 void welcome_write(struct writer *writer, const struct welcome *welcome);
 gemmd_status welcome_read(const msgpack_object *reply, struct welcome *welcome);
 
-enum place_kind { PLACE_NONE, PLACE_INLINE, PLACE_REGION, PLACE_TENSOR };
+enum place_kind { PLACE_NONE, PLACE_INLINE, PLACE_REGION, PLACE_TENSOR, PLACE_STREAM };
 
 /* Where an operand is. An output with PLACE_NONE comes back in the reply, packed, as "data". */
 struct place {
@@ -44,10 +43,9 @@ struct place {
     uint64_t handle; /* of a region or tensor: not 0, chosen by the client, and private to its connection */
     int64_t offset;  /* bytes into the region */
     bool transpose;  /* of the tensor */
-    int64_t batch, row, column; /* where the window starts in the tensor, after transposing */
 };
 
-/* `places` may be NULL, for a problem alone. Reading leaves a tensor's type and strides to window_open. */
+/* `places` may be NULL, for a problem alone. Reading leaves a tensor's type and strides to gemm_read. */
 void problem_write(struct writer *writer, const struct problem *problem, const struct place *places);
 gemmd_status problem_read(const msgpack_object *map, struct problem *problem, struct place *places);
 
@@ -57,30 +55,51 @@ struct tensor_shape {
     int64_t batch;
 };
 
-/* Gives `operand`, whose rows and columns are set, the tensor's type, layout and strides, having checked that
- * `batch` such windows fit. A tensor of one batch repeats. `offset` is in bytes from the tensor's start. */
-gemmd_status window_open(const struct tensor_shape *tensor, const struct place *place, int64_t batch,
-                         struct operand *operand, int64_t *offset);
+/* Gives operand `id` the tensor's type, layout and strides, having checked its shape. A tensor of one batch
+ * repeats. */
+gemmd_status problem_take_tensor(struct problem *problem, enum operand_id id,
+                                 const struct tensor_shape *tensor, bool transpose);
 
 /* Finds a handle's tensor, or fails with GEMMD_ERROR_NOT_FOUND. */
 typedef gemmd_status tensor_finder(uint64_t handle, struct tensor_shape *shape, void *context);
-/* All of a gemm request's reading: problem_read, window_open for tensors (setting each place's `offset`),
- * problem_validate, and a check that each operand in use has a place and that inline bytes are enough. A D
- * with no place is made packed. Left to the caller: region bounds, overlap, immutable tensors, alignment. */
+/* All of a gemm request's reading: problem_read, problem_take_tensor, problem_validate, and a check that each
+ * input in use has a place and that inline bytes are enough. A D with no place is made packed. Left to the
+ * caller: region bounds, overlap, immutable tensors, alignment. */
 gemmd_status gemm_read(const msgpack_object *message, tensor_finder *find, void *context,
                        struct problem *problem, struct place places[OPERAND_COUNT]);
 
-/* tensor_write and tensor_read: a window of a tensor, and host memory of the same type and layout. */
-struct transfer {
-    int64_t batch;
-    struct operand host, window;
-    struct place host_place, window_place;
+/* The field "host" of tensor_put and tensor_read: host memory with the tensor's type, layout and shape.
+ * Reading checks as gemm_read does. PLACE_NONE means zeros for a put, and "data" in the reply for a read. */
+void host_write(struct writer *writer, const struct operand *host, const struct place *place);
+gemmd_status host_read(const msgpack_object *message, const gemmd_tensor_info *tensor, bool written,
+                       struct operand *host, struct place *place);
+/* The same checks without a message. Zero strides mean packed. */
+gemmd_status host_describe(const gemmd_tensor_info *tensor, int64_t ld, int64_t batch_stride, bool written,
+                           struct operand *host);
+
+/* The part of a region that a request's PLACE_STREAM operands pass through. */
+enum { WINDOW_BYTES_MIN = 64 << 10 };
+struct window {
+    uint64_t region; /* 0: the request has none */
+    int64_t offset, bytes;
 };
 
-void transfer_write(struct writer *writer, const struct transfer *transfer);
-/* Checks as gemm_read does. */
-gemmd_status transfer_read(const msgpack_object *message, bool to_host, tensor_finder *find, void *context,
-                           struct transfer *transfer);
+void window_write(struct writer *writer, const struct window *window);
+gemmd_status window_read(const msgpack_object *message, struct window *window);
+
+/* The worker's notice to copy lines between a streamed operand and the window, where they lie packed. D goes
+ * from the window and the others to it. The host memory of tensor_put counts as A, and of tensor_read as D.
+ * The client answers each, in order, with {id, op: "moved"}, which has no reply. */
+struct move {
+    enum operand_id operand;
+    int64_t offset, width, lines, pitch; /* in the operand; all but `lines` are bytes */
+    int64_t planes, plane_pitch;         /* optional (0 counts as 1): the same again for further batches */
+    int64_t window_offset;               /* from the window's start */
+};
+
+/* A whole frame. */
+gemmd_status move_write(struct writer *writer, uint64_t id, const struct move *move);
+gemmd_status move_read(const msgpack_object *message, struct move *move);
 
 /* What a client may say about how a product is computed; zero leaves each to the daemon. */
 struct preference {
