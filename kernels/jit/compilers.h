@@ -6,6 +6,10 @@
 
 #include "kernels/jit/nvrtc.h"
 
+#define COMPILER_REMEDY                                                                                  \
+    "install a CUDA toolkit or NVIDIA's wheel (pip install nvidia-cuda-nvrtc-cu12), or name a libnvrtc " \
+    "with --nvrtc"
+
 enum {
     COMPILERS_MAX = 16,
     COMPILER_PATH_MAX = 1024,
@@ -42,6 +46,10 @@ uint64_t compiler_stamp(const char *path);
 /* Asks a loaded NVRTC, and makes trial compiles. Fills in everything; a failure is also left in `problem`. */
 gemmd_status compiler_examine(const struct nvrtc *nvrtc, struct compiler *compiler);
 
+/* The first step of that alone: sets `version`, `cuda` and `build`. */
+gemmd_status compiler_read_version(const struct nvrtc *nvrtc, struct compiler *compiler);
+
+/* These need no loaded NVRTC. */
 bool compiler_builds(const struct compiler *compiler, struct target target);
 unsigned compiler_features(const struct compiler *compiler, struct target target); /* for struct gpu */
 

@@ -7,7 +7,7 @@
 struct nvrtc;
 
 /* `path` is the library, or a folder or prefix that holds one. NULL takes the first in GEMMD_NVRTC, else the
- * newest in the usual places. */
+ * first in the usual places. */
 gemmd_status nvrtc_open(const char *path, struct nvrtc **nvrtc);
 void nvrtc_close(struct nvrtc *nvrtc);
 

@@ -5,7 +5,7 @@
 #include <stddef.h>
 
 struct embedded_file {
-    const char *name; /* without its folder */
+    const char *name; /* in device_sources, without its folder */
     const char *text; /* followed by a terminator, which `bytes` leaves out */
     size_t bytes;
 };
