@@ -87,7 +87,7 @@ static struct compiler *append(struct compilers *found, const char *path)
     if (snprintf(compiler->path, sizeof compiler->path, "%s%s%s", here, relative ? "/" : "", path) >=
         COMPILER_PATH_MAX)
         snprintf(compiler->problem, sizeof compiler->problem, "the path %.80s... is longer than %d bytes",
-                 compiler->path, COMPILER_PATH_MAX - 1);
+                 path, COMPILER_PATH_MAX - 1);
     return compiler;
 }
 
@@ -138,7 +138,7 @@ static void add_named(struct search *search, const char *path)
     add_prefix(search, path);
     struct compiler *missing = search->matches == before ? append(search->found, path) : NULL;
     if (missing && !missing->problem[0])
-        snprintf(missing->problem, sizeof missing->problem, "no NVRTC at %.600s: %s", missing->path,
+        snprintf(missing->problem, sizeof missing->problem, "no NVRTC at %.600s: %s", path,
                  access(path, R_OK) == 0 ? "it holds no " LIBRARY : strerror(errno));
 }
 

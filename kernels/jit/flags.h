@@ -4,7 +4,7 @@
 
 #include "kernels/jit/target.h"
 
-enum { FLAGS_MAX = 8, FLAG_BYTES = 64, SOURCE_HASH_BYTES = 33 };
+enum { FLAGS_MAX = 8, FLAG_BYTES = 80, SOURCE_HASH_BYTES = 33 };
 
 /* A recipe's defines go with these. */
 struct flags {
