@@ -34,14 +34,13 @@ struct worker_settings {
     int64_t cpu_threads;    /* of the CPU device; 0 for every core */
 };
 
-enum { CONFIG_COMPILERS_MAX = 16, CONFIG_TEXT_MAX = PATH_MAX };
+enum { CONFIG_TEXT_MAX = PATH_MAX };
 
-/* Empty text stands for the default. */
+/* config_load fills in the socket and the cache; other text is empty for its default. */
 struct config {
     char file[CONFIG_TEXT_MAX]; /* that was read */
     char socket[CONFIG_TEXT_MAX], cache[CONFIG_TEXT_MAX], devices[CONFIG_TEXT_MAX], arch[CONFIG_TEXT_MAX];
-    char nvrtc[CONFIG_COMPILERS_MAX][CONFIG_TEXT_MAX];
-    int nvrtc_count;
+    char nvrtc[CONFIG_TEXT_MAX]; /* paths, separated by colons */
     int64_t socket_mode;
     int64_t log_level; /* enum log_level */
     int64_t cache_bytes;

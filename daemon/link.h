@@ -8,12 +8,11 @@
 #include <sys/types.h>
 
 #include "daemon/config.h"
+#include "daemon/peer.h"
 #include "daemon/statistics.h"
 #include "kernels/plan/planner.h"
 #include "proto/error.h"
-
-struct channel;
-struct channel_frame;
+#include "proto/request.h"
 
 enum { LINK_FD = 3, LINK_UUID_BYTES = 16, LINK_NAME_MAX = 256 };
 
@@ -23,10 +22,10 @@ enum link_kind {
     LINK_RELOAD,       /* settings */
     LINK_TUNING,       /* tuning: add or replace one */
     LINK_TUNING_CLEAR, /* forget them all */
-    LINK_CONNECTION, /* connection, with its socket; the tail is its hello's body, which the worker answers */
-    LINK_CUBIN,      /* cubin; the tail is the image (PTX with its terminator), or the failure's message */
-    LINK_PING,       /* answer at once, from the loop, with LINK_REPORT */
-    LINK_DRAIN,      /* read no more requests, finish and answer those accepted, then exit with 0 */
+    LINK_CONNECTION,   /* connection, with its socket (wire_take_descriptor); the worker answers the hello */
+    LINK_CUBIN,        /* cubin; the tail is the image (PTX with its terminator), or the failure's message */
+    LINK_PING,         /* answer at once, from the loop, with LINK_REPORT */
+    LINK_DRAIN,        /* read no more requests, finish and answer those accepted, then exit with 0 */
 
     /* To the supervisor. */
     LINK_READY,          /* ready: the device can serve. Cubins may be asked for before this. */
@@ -49,11 +48,12 @@ struct link_setup {
     bool cpu;
     int index; /* of the GPU, as users name it */
     unsigned char uuid[LINK_UUID_BYTES];
-    char label[32];           /* "gpu0" or "cpu": how replies name the device */
-    char name[LINK_NAME_MAX]; /* "NVIDIA H100 80GB HBM3" */
-    char target[24];          /* "sm_90a" */
-    struct gpu gpu;           /* without active_clusters, which the worker asks the driver for */
-    uint64_t generation;      /* random and never 0: no other worker has had it */
+    char uuid_text[DEVICE_ID_MAX]; /* "GPU-..."; empty for the CPU */
+    char label[32];                /* "gpu0" or "cpu": how replies name the device */
+    char name[LINK_NAME_MAX];      /* "NVIDIA H100 80GB HBM3" */
+    char target[24];               /* "sm_90a" */
+    struct gpu gpu;                /* without active_clusters, which the worker asks the driver for */
+    uint64_t generation;           /* random and never 0: no other worker has had it */
     struct link_settings settings;
 };
 
@@ -68,6 +68,8 @@ struct link_tuning {
 
 struct link_connection {
     uint64_t id;
+    uint64_t hello_id; /* of the request, which has been read and checked */
+    int version;       /* of the protocol, as agreed */
     uid_t uid;
     pid_t pid;
     bool privileged; /* root, or the daemon's own user */
@@ -112,17 +114,15 @@ struct link_tail {
 };
 #define LINK_NO_TAIL ((struct link_tail){NULL, 0})
 
-/* `descriptor` is -1, or is given away. A message that cannot be queued closes the link, since neither end
- * can go on after losing one. */
-void link_send(struct channel *link, const struct link_message *message, struct link_tail tail,
-               int descriptor);
+/* A message that cannot be queued ends the link, since neither end can go on after losing one. */
+void link_send(struct peer *link, const struct link_message *message, struct link_tail tail);
 
 /* The tail points into the frame, and has no alignment. */
-gemmd_status link_parse(const struct channel_frame *frame, struct link_message *message,
-                        struct link_tail *tail);
+gemmd_status link_parse(const msgpack_object *frame, struct link_message *message, struct link_tail *tail);
 
-/* `gemmd --role=worker`. main has ignored SIGPIPE, SIGHUP, SIGINT and SIGTERM (the supervisor decides when a
+/* `gemmd worker`. main has ignored SIGPIPE, SIGHUP, SIGINT and SIGTERM (the supervisor decides when a
  * worker stops), and has tied the process's life to the supervisor's. */
+#define WORKER_ROLE "worker"
 int worker_main(void);
 
 #endif
