@@ -1,0 +1,37 @@
+"""Matrix products through the gemmd daemon, for NumPy arrays and PyTorch tensors."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from ._api import linear, matmul, put
+from ._connection import Device, Report, connect, last_report
+from ._errors import Error
+from ._resident import Tensor, empty, get, remove
+
+__all__ = [
+    "Device",
+    "Error",
+    "Report",
+    "Tensor",
+    "connect",
+    "empty",
+    "get",
+    "last_report",
+    "linear",
+    "matmul",
+    "put",
+    "remove",
+]
+
+if TYPE_CHECKING:
+    from . import _cuda as _cuda
+    from . import _torch as _torch
+    from . import dask as dask
+    from . import torch as torch
+else:
+
+    def __getattr__(name):
+        """Imports the parts that need PyTorch or Dask on their first use."""
+        if name in ("torch", "dask", "_torch", "_cuda"):
+            return importlib.import_module(f"gemmd.{name}")
+        raise AttributeError(f"module 'gemmd' has no attribute {name!r}")

@@ -1,0 +1,131 @@
+"""The process's connection to the daemon. It closes once no array or tensor needs it."""
+
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from ctypes import byref, c_void_p
+from dataclasses import dataclass
+from typing import Any
+
+from . import _library as c
+from ._library import check, interruptible, library
+from ._programs import locate
+
+# How long a wait may keep Python from running its signal handlers.
+_WAIT_MS = 50
+
+
+@dataclass(frozen=True)
+class Device:
+    """What a connection leads to. `uuid` is empty for the CPU device."""
+
+    name: str
+    index: int
+    uuid: str
+    is_gpu: bool
+    socket: str
+
+
+@dataclass(frozen=True)
+class Report:
+    """Where a product ran. `cache` is "hit", "miss" or "none"."""
+
+    device: str
+    kernel: str
+    cache: str
+
+
+class _Latest(threading.local):
+    result: c.Result | None = None
+
+
+latest = _Latest()
+
+
+def last_report() -> Report | None:
+    """Where this thread's latest product ran; None before the first. Empty products run nowhere."""
+    result = latest.result
+    return result and Report(result.device.decode(), result.kernel.decode(), c.CACHE_STATES[result.cache])
+
+
+def release_with(owner: object, release: Callable[..., Any], *arguments: Any) -> None:
+    """Not at exit, when other threads and exit handlers may still use what would be released."""
+    weakref.finalize(owner, release, *arguments).atexit = False
+
+
+class Connection:
+    def __init__(self, socket: str | None, device: str | None, tensor: bytes | None = None) -> None:
+        self._wanted = socket, device
+        self._others: dict[int, Connection] = {}
+        options = c.Options(
+            socket=socket and os.fsencode(socket),
+            device=device and device.encode(),
+            tensor=tensor,
+            daemon=os.fsencode(locate("bin", "gemmd")),
+            flags=c.AUTOSTART,
+        )
+        self.handle = c_void_p()
+        check(library().gemmd_connect(byref(options), byref(self.handle)))
+        release_with(self, library().gemmd_close, self.handle)
+
+        info = c.ConnectionInfo()
+        check(library().gemmd_describe(self.handle, byref(info)))
+        path = os.fsdecode(info.socket)
+        self.device = Device(info.device.decode(), info.index, info.uuid.decode(), bool(info.is_gpu), path)
+        if info.started_daemon:
+            print(f"gemmd: started a daemon on {path}; `kctl stop` ends it", file=sys.stderr)
+
+    def beside_tensor(self, name: bytes) -> "Connection":
+        """A connection to the device that holds the named tensor, if this process may use that device."""
+        other = Connection(*self._wanted, name)
+        index = other.device.index
+        return self if index == self.device.index else self._others.setdefault(index, other)
+
+    def multiply(self, gemm: c.Gemm) -> None:
+        request, result = c_void_p(), c.Result()
+        wait, statuses = library().gemmd_wait, [c.ERROR_TIMEOUT]
+        try:
+            check(library().gemmd_submit(self.handle, byref(gemm), byref(request)))
+            while statuses[-1] == c.ERROR_TIMEOUT:
+                # No handler can run between the call and the append, as one can before an assignment.
+                # Losing the last status would cancel a request that is already freed.
+                statuses.extend(map(wait, [request], [_WAIT_MS], [byref(result)]))
+        finally:
+            if request and statuses[-1] == c.ERROR_TIMEOUT:
+                library().gemmd_cancel(request)
+        check(statuses[-1])
+        latest.result = result
+
+
+_current: Connection | None = None
+_connecting = threading.Lock()
+
+
+def _renew_lock() -> None:
+    global _connecting
+    _connecting = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
+
+
+def connect(socket: str | os.PathLike[str] | None = None, device: str | int | None = None) -> Device:
+    """Chooses the daemon and device for later calls. Without it, the first call connects by itself.
+
+    `device` is an index, a UUID, "gpu" or "cpu". Earlier resident tensors keep their own connection.
+    """
+    global _current
+    path, name = None if socket is None else os.fspath(socket), None if device is None else str(device)
+    _current = connection = interruptible(lambda: Connection(path, name))
+    return connection.device
+
+
+def current() -> Connection:
+    if _current is None:
+        with _connecting:
+            if _current is None:
+                connect()
+    assert _current
+    return _current

@@ -1,0 +1,178 @@
+"""gemmd.h, for ctypes. Calls release the interpreter lock."""
+
+import ctypes
+import functools
+import struct
+from collections.abc import Callable
+from concurrent.futures import Future
+from ctypes import c_char, c_char_p, c_double, c_int, c_int32, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
+from threading import Thread
+from typing import Any, TypeVar
+
+from ._errors import BadValueError, Error
+from ._programs import locate
+
+T = TypeVar("T")
+
+ERROR_TIMEOUT = 14
+AUTOSTART = 1
+SHARED = 1
+CONJUGATE, TRANSPOSE, VECTOR = 1, 2, 4
+ROW_MAJOR, COLUMN_MAJOR = 0, 1
+NAME_BYTES, TENSOR_NAME_BYTES = 128, 256
+ACTIVATIONS = {None: 0, "relu": 1, "silu": 2, "gelu": 3, "gelu_tanh": 4}
+PRECISIONS = {None: 0, "tf32": 1, "strict": 2}
+CACHE_STATES = ("none", "hit", "miss")
+
+
+def _fields(**types: Any) -> list[tuple[str, Any]]:
+    return list(types.items())
+
+
+class _Sized(ctypes.Structure):
+    _fields_ = _fields(size=c_size_t)
+
+    def __init__(self, **values: Any) -> None:
+        super().__init__(size=ctypes.sizeof(self), **values)
+
+
+class Options(_Sized):
+    _fields_ = _fields(
+        socket=c_char_p,
+        device=c_char_p,
+        tensor=c_char_p,
+        daemon=c_char_p,
+        daemon_arguments=c_void_p,
+        flags=c_uint32,
+        timeout_ms=c_int32,
+    )
+
+
+class ConnectionInfo(_Sized):
+    _fields_ = _fields(
+        socket=c_char * NAME_BYTES,
+        device=c_char * NAME_BYTES,
+        uuid=c_char * NAME_BYTES,
+        index=c_int32,
+        is_gpu=c_int32,
+        started_daemon=c_int32,
+        reserved=c_int32,
+    )
+
+
+class GemmOperand(ctypes.Structure):
+    _fields_ = _fields(
+        data=c_void_p,
+        tensor=c_void_p,
+        type=c_int,
+        layout=c_int,
+        ld=c_int64,
+        batch_stride=c_int64,
+        flags=c_uint32,
+        alignment=c_uint32,
+        reserved=c_uint64 * 2,
+    )
+
+
+class Gemm(_Sized):
+    _fields_ = _fields(
+        m=c_int64,
+        n=c_int64,
+        k=c_int64,
+        batch=c_int64,
+        operands=GemmOperand * 7,
+        alpha=c_double,
+        beta=c_double,
+        alpha_imag=c_double,
+        beta_imag=c_double,
+        activation=c_int,
+        precision=c_int,
+        kernel=c_char_p,
+        slices=c_int32,
+        raster=c_int,
+        swizzle=c_int32,
+        max_sms=c_int32,
+        flags=c_uint64,
+    )
+
+
+class Result(_Sized):
+    _fields_ = _fields(
+        device=c_char * NAME_BYTES,
+        kernel=c_char * NAME_BYTES,
+        cache=c_int,
+        merged=c_int32,
+        stages_us=c_double * 6,
+        total_us=c_double,
+    )
+
+
+class TensorInfo(_Sized):
+    _fields_ = _fields(
+        rows=c_int64,
+        columns=c_int64,
+        batch=c_int64,
+        type=c_int,
+        layout=c_int,
+        rank=c_int32,
+        flags=c_uint32,
+        name=c_char * TENSOR_NAME_BYTES,
+        bytes=c_uint64,
+        owner=c_uint64,
+    )
+
+
+# gemmd_arguments is filled in for every launch, and struct does that ten times sooner than ctypes:
+# size, seven addresses, alpha, beta, their imaginary parts, the workspace, its size, the stream.
+ARGUMENTS = struct.Struct("N7P4dPNP")
+
+_PROTOTYPES: dict[str, tuple[Any, ...]] = {
+    "last_error": (c_char_p,),
+    "status_name": (c_char_p, c_int),
+    "close": (None, c_void_p),
+    "cancel": (None, c_void_p),
+    "alloc": (c_int, c_void_p, c_size_t, c_void_p),
+    "tensor_create": (c_int, c_void_p, c_void_p, c_void_p, c_int64, c_int64, c_void_p),
+    "tensor_read": (c_int, c_void_p, c_void_p, c_int64, c_int64),
+    "tensor_release": (None, c_void_p),
+    "plan_workspace_size": (c_size_t, c_void_p),
+    "plan_destroy": (None, c_void_p),
+}
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    """Functions that return a status and take only pointers and ints go without a prototype: it is quicker."""
+    try:
+        loaded = ctypes.CDLL(locate("lib", "libgemmd.so.1"))
+    except OSError as error:
+        raise Error(f"{error}; run `make`, or install the package with pip", "system") from None
+    for name, (result, *arguments) in _PROTOTYPES.items():
+        function = getattr(loaded, f"gemmd_{name}")
+        function.restype, function.argtypes = result, arguments
+    return loaded
+
+
+def check(status: int) -> None:
+    """Call it on the thread that made the call, which is where the message is."""
+    if status:
+        message = library().gemmd_last_error().decode(errors="replace")
+        name = library().gemmd_status_name(status).decode()
+        raise (BadValueError if name == "invalid" else Error)(message, name)
+
+
+def interruptible(work: Callable[[], T]) -> T:
+    """Runs a call that may block on a thread of its own, so that signal handlers run on this one.
+
+    After an interruption the work goes on, so it must hold on to all the memory that it uses.
+    """
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    Thread(target=run, name="gemmd", daemon=True).start()
+    return future.result()

@@ -1,0 +1,210 @@
+"""Checks a product's arguments, and copies only those that libgemmd cannot take as they lie."""
+
+import functools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _library as c
+from . import _types
+from ._connection import current
+from ._errors import BadTypeError, BadValueError
+from ._geometry import BIAS, ROLES, SCALE_A, A, B, C, D, arrange, extents_of, is_usable
+from ._operands import Operand
+from ._resident import ResidentOperand
+from ._types import CF32, CF64, F32, F64, S32, ElementType
+
+
+class Settings(NamedTuple):
+    alpha: complex
+    beta: complex
+    activation: str | None
+    out_dtype: Any
+    precision: str | None
+
+
+def number(value: Any, what: str) -> complex:
+    if isinstance(value, int | float | complex):
+        return value
+    try:
+        if not isinstance(value, str):
+            return value.item() if isinstance(value, np.number) else float(value)
+    except (TypeError, ValueError):
+        pass
+    raise BadTypeError(f"{what} must be a number, not {type(value).__name__}")
+
+
+def beta_for(addend: Any, beta: Any) -> complex:
+    if beta is None:
+        return 0 if addend is None else 1
+    if addend is None and number(beta, "beta") != 0:
+        raise BadValueError(f"beta is {beta}, but there is no c")
+    return number(beta, "beta")
+
+
+def option(choices: Mapping[str | None, int], name: Any, what: str) -> int:
+    key = name.strip().lower() if isinstance(name, str) else name
+    if not isinstance(key, str | None) or key not in choices:
+        raise BadValueError(f"{what} is {name!r}, and must be one of {', '.join(map(repr, choices))}")
+    return choices[key]
+
+
+@functools.lru_cache(256)
+def promoted(a: Any, b: Any) -> ElementType:
+    try:
+        common = np.matmul.resolve_dtypes((a, b, None))[0]
+    except TypeError:
+        raise BadTypeError(f"a is {a} and b is {b}, which have no common numeric type") from None
+    # ml_dtypes has no matmul of its own, so NumPy would widen a pair of its arrays.
+    return (a == b and _types.find(a)) or _types.require(common, f"the type of {a} times {b}")
+
+
+def _element_types(
+    a: Operand, b: Operand, out: Operand | None, out_dtype: Any
+) -> tuple[ElementType, ElementType]:
+    """Of the inputs, and of the result."""
+    if a.type and a.type is b.type:
+        inputs = a.type
+    elif a.promotes and b.promotes:
+        inputs = promoted(a.value.dtype, b.value.dtype)
+    else:
+        names = [_types.require(operand.value.dtype, role).name for operand, role in ((a, "a"), (b, "b"))]
+        raise BadTypeError(f"a is {names[0]} and b is {names[1]}; PyTorch tensors must have one type")
+
+    output = inputs.default_output
+    if out:
+        output = _types.require(out.value.dtype, "out")
+    if out_dtype is not None:
+        asked = _types.require(out_dtype, "out_dtype")
+        if out and asked is not output:
+            raise BadTypeError(f"out is {output.name}, but out_dtype is {asked.name}")
+        output = asked
+    if output.generality < inputs.generality:
+        raise BadTypeError(f"a product of {inputs.name} cannot be stored as {output.name}")
+    if output in (F64, CF32, CF64):  # only inputs of the same type give these
+        inputs = output
+    return inputs, output
+
+
+class Product:
+    """`operands` are in the order of gemmd_gemm, with D for `out`. Run `calls`, then `finish`."""
+
+    def __init__(self, operands: Sequence[Operand | None], settings: Settings) -> None:
+        a, b, self._out = operands[A], operands[B], operands[D]
+        assert a and b
+        self.settings = settings
+        self._activation = option(c.ACTIVATIONS, settings.activation, "activation")
+        self._precision = option(c.PRECISIONS, settings.precision, "precision")
+        self.extents = extents_of(a.view.shape, b.view.shape)
+        self._input_type, self.output_type = _element_types(a, b, self._out, settings.out_dtype)
+        for role, operand in enumerate(operands):
+            if operand and operand.place != a.place:
+                raise BadTypeError(f"a is on {a.place}, but {ROLES[role]} is on {operand.place}")
+
+        self.operands = [
+            own and (None if role == D else self._input(role, own)) for role, own in enumerate(operands)
+        ]
+        if settings.beta == 0:
+            self.operands[C] = None
+        self.copied = any(
+            used not in (given, None) for used, given in zip(self.operands, operands, strict=True)
+        )
+        self.operands[D] = self._d = self._output(a)
+
+    def _type_for(self, role: int, operand: Operand) -> ElementType:
+        if role in (A, B):
+            return self._input_type
+        if role >= SCALE_A:
+            wanted = F32
+        elif operand.type is self.output_type:
+            wanted = self.output_type
+        else:
+            wide = self._input_type.accumulator
+            wanted = F32 if wide is S32 and self.output_type is not S32 else wide
+        if operand.generality > wanted.generality:
+            raise BadTypeError(f"{ROLES[role]} is {operand.value.dtype}, which cannot become {wanted.name}")
+        return wanted
+
+    def _input(self, role: int, operand: Operand) -> Operand:
+        usable, element = is_usable(role, operand.view, self.extents), self._type_for(role, operand)
+        if usable and operand.plain and operand.type is element and (role <= B or not operand.conjugate):
+            return operand
+        return operand.packed(element, self.extents.result if role == C else operand.view.shape)
+
+    def _output(self, a: Operand) -> Operand:
+        out, e = self._out, self.extents
+        if isinstance(out or a, ResidentOperand) and e.batch and not (e.has_m and e.has_n):
+            raise BadValueError(
+                "a vector times a batch cannot give a resident tensor; pass an array as `out`"
+            )
+        if out:
+            usable = is_usable(D, out.view, e)
+            if not out.writable:
+                raise BadValueError("out is read-only")
+            clash = any(
+                other and out.overlaps(other) and not (role == C and out.same_as(other))
+                for role, other in enumerate(self.operands)
+            )
+            if usable and out.plain and not out.conjugate and not clash:
+                return out
+        return (out or a).new(self.output_type, e.result)
+
+    def calls(self) -> Iterator[c.Gemm]:
+        """One struct, moved on between the items. There are none for an empty result."""
+        if not math.prod(self.extents.result):
+            return
+        used = [(role, operand) for role, operand in enumerate(self.operands) if operand]
+        whole = tuple(role for role, operand in used if isinstance(operand, ResidentOperand))
+        arrangement = arrange(tuple(own and own.view for own in self.operands), self.extents, whole)
+        gemm = self._describe(arrangement.m, arrangement.batch.extent)
+        for role, operand in used:
+            storage = arrangement.storage[role]
+            assert storage and operand.type
+            entry = gemm.operands[role]
+            entry.flags = (c.VECTOR if role > BIAS and storage.ld else 0) | (
+                c.CONJUGATE if operand.conjugate else 0
+            )
+            if isinstance(operand, ResidentOperand):
+                entry.tensor = operand.handle.pointer
+                entry.flags |= c.TRANSPOSE if operand.transposed or self._is_column(role, operand) else 0
+            else:
+                entry.data, entry.type, (entry.layout, entry.ld) = operand.address, operand.type.code, storage
+                entry.batch_stride = arrangement.batch.strides[role]
+        if not arrangement.loops:
+            yield gemm
+            return
+        for offsets in arrangement.offsets():
+            for role, operand in used:
+                if role not in whole and operand.type:
+                    gemm.operands[role].data = operand.address + offsets[role] * operand.type.bytes
+            yield gemm
+
+    def _is_column(self, role: int, operand: Operand) -> bool:
+        """A resident vector is stored as one row."""
+        return len(operand.view.shape) == 1 and (role == B or (role in (C, D) and not self.extents.has_n))
+
+    def _describe(self, m: int, batch: int) -> c.Gemm:
+        alpha, beta = self.settings[:2]
+        gemm = c.Gemm(m=m, n=self.extents.n, k=self.extents.k, batch=batch)
+        gemm.alpha, gemm.alpha_imag, gemm.beta, gemm.beta_imag = alpha.real, alpha.imag, beta.real, beta.imag
+        gemm.activation, gemm.precision = self._activation, self._precision
+        return gemm
+
+    def finish(self) -> Any:
+        if not self._out:
+            return self._d.result()
+        if self._out is not self._d:
+            self._out.assign(self._d)
+        return self._out.value
+
+
+def multiply_in_daemon(operands: Sequence[Operand | None], settings: Settings) -> Any:
+    product = Product(operands, settings)
+    connections = {own.handle.connection for own in product.operands if isinstance(own, ResidentOperand)}
+    if len(connections) > 1:
+        raise BadValueError("the resident tensors of a product must be on one device and one connection")
+    for gemm in product.calls():
+        (next(iter(connections)) if connections else current()).multiply(gemm)
+    return product.finish()

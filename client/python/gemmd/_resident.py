@@ -1,0 +1,233 @@
+"""Memory that the daemon shares or holds: regions and resident tensors."""
+
+import ctypes
+import math
+import operator
+from collections.abc import Callable, Iterable
+from ctypes import byref, c_void_p
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _library as c
+from . import _types
+from ._connection import Connection, current, release_with
+from ._errors import BadTypeError, BadValueError, Error
+from ._geometry import Shape, View, matrix_storage, packed_strides
+from ._library import check, interruptible, library
+from ._operands import Operand
+from ._types import ElementType
+
+T = TypeVar("T")
+
+
+def empty(shape: int | Iterable[int], dtype: Any = np.float64) -> NDArray[Any]:
+    """A NumPy array in a shared region, which the GPU reaches without a copy. Make it once and reuse it."""
+    extents = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+    element = _types.require(dtype, "dtype")
+    size = math.prod(extents) * element.bytes
+    if min(extents, default=0) < 0 or size >= 1 << 63:
+        raise BadValueError(f"no array can have the shape {extents}")
+    connection = current()
+
+    def allocate() -> NDArray[Any]:
+        memory = c_void_p()
+        check(library().gemmd_alloc(connection.handle, max(size, 1), byref(memory)))
+        buffer = (ctypes.c_char * size).from_address(memory.value or 0)
+        release_with(buffer, lambda: library().gemmd_free(connection.handle, memory))
+        return np.ndarray(extents, element.dtype, buffer)
+
+    return interruptible(allocate)
+
+
+class _Handle:
+    """Shared by a tensor and its transposes."""
+
+    def __init__(self, connection: Connection, pointer: c_void_p) -> None:
+        self.connection, self.pointer, self.info = connection, pointer, c.TensorInfo()
+        release_with(self, self._release, pointer, connection)
+        check(library().gemmd_tensor_describe(pointer, byref(self.info)))
+
+    @staticmethod
+    def _release(pointer: c_void_p, kept_open: Connection) -> None:
+        library().gemmd_tensor_release(pointer)
+
+
+class Tensor:
+    """A vector, a matrix or a batch of matrices in the daemon's device memory. See `put` and `get`."""
+
+    __module__ = "gemmd"
+    __array_ufunc__ = None  # makes `array @ tensor` come to __rmatmul__
+
+    def __init__(self, handle: _Handle, transposed: bool = False) -> None:
+        self._handle, self._transposed = handle, transposed
+        self._type = _types.BY_CODE[handle.info.type]
+
+    @property
+    def shape(self) -> Shape:
+        info = self._handle.info
+        matrix = (info.columns, info.rows) if self._transposed else (info.rows, info.columns)
+        return (info.batch or 1, *matrix)[-(info.rank or (3 if info.batch > 1 else 2)) :]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._type.dtype
+
+    @property
+    def name(self) -> str | None:
+        return self._handle.info.name.decode(errors="replace") or None
+
+    @property
+    def T(self) -> "Tensor":
+        """Each matrix transposed; nothing is copied."""
+        return Tensor(self._handle, not self._transposed) if self.ndim > 1 else self
+
+    def numpy(self) -> NDArray[Any]:
+        """Downloads a copy."""
+        flipped = self.ndim > 1 and self._transposed != (self._handle.info.layout == c.COLUMN_MAJOR)
+        array = np.empty(self.T.shape if flipped else self.shape, self.dtype)
+        interruptible(
+            lambda: check(library().gemmd_tensor_read(self._handle.pointer, array.ctypes.data, 0, 0))
+        )
+        return array.swapaxes(-1, -2) if flipped else array
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise BadValueError("a resident tensor cannot become an array without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __matmul__(self, other: Any) -> Any:
+        from ._api import matmul
+
+        return matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        from ._api import matmul
+
+        return matmul(other, self)
+
+    def __reduce__(self) -> Any:
+        """Another process finds it by its name."""
+        if not self.name:
+            raise BadTypeError("only a named tensor can be pickled")
+        return _get_again, (self.name, self._transposed)
+
+    def __repr__(self) -> str:
+        return f"gemmd.Tensor(shape={self.shape}, type={self._type.name}, name={self.name!r})"
+
+
+class ResidentOperand(Operand):
+    def __init__(self, tensor: Tensor) -> None:
+        self.value, self.type = tensor, tensor._type
+        self.handle, self.transposed = tensor._handle, tensor._transposed
+        self.view = View(tensor.shape, packed_strides(tensor.shape))  # the daemon knows the real strides
+        self.writable = not tensor.name
+
+    @property
+    def generality(self) -> int:
+        return int(self.value._type.generality)
+
+    def packed(self, type: ElementType, shape: Shape) -> Operand:
+        raise (BadValueError if type is self.type else BadTypeError)(
+            f"this product needs {type.name} of shape {shape}, and {self.value} is never converted"
+        )
+
+    def new(self, type: ElementType, shape: Shape) -> Operand:
+        return ResidentOperand(_create(self.handle.connection, _describe(type, shape)))
+
+    def assign(self, source: Operand) -> None:
+        raise BadValueError(
+            "a resident `out` cannot be an input other than c, and must have the result's type"
+        )
+
+    def overlaps(self, other: Operand) -> bool:
+        return isinstance(other, ResidentOperand) and self.handle is other.handle
+
+    def same_as(self, other: Operand) -> bool:
+        return isinstance(other, ResidentOperand) and self.transposed == other.transposed
+
+
+def _describe(type: ElementType, shape: Shape) -> c.TensorInfo:
+    if not 1 <= len(shape) <= 3:
+        raise BadValueError(f"a resident tensor has 1 to 3 dimensions, and cannot have the shape {shape}")
+    batch, rows, columns = (1, 1, *shape)[-3:]
+    if not batch:
+        raise BadValueError(f"a resident tensor holds at least one matrix, and cannot have the shape {shape}")
+    return c.TensorInfo(rows=rows, columns=columns, batch=batch, type=type.code, rank=len(shape))
+
+
+def _create(connection: Connection, info: c.TensorInfo, data: int = 0, ld: int = 0, step: int = 0) -> Tensor:
+    pointer = c_void_p()
+    check(library().gemmd_tensor_create(connection.handle, byref(info), data, ld, step, byref(pointer)))
+    return Tensor(_Handle(connection, pointer))
+
+
+def _encode(name: str) -> bytes:
+    if not isinstance(name, str):
+        raise BadTypeError(f"a tensor's name is a str, not {type(name).__name__}")
+    encoded = name.encode(errors="surrogateescape")
+    if not 0 < len(encoded) < c.TENSOR_NAME_BYTES or 0 in encoded:
+        raise BadValueError(
+            f"a tensor's name has 1 to {c.TENSOR_NAME_BYTES - 1} bytes and no NUL: {name[:300]!r}"
+        )
+    return encoded
+
+
+def upload(operand: Operand, name: str | None, shared: bool) -> Tensor:
+    shape = operand.view.shape
+    element = _types.require(operand.value.dtype, "the array")
+    info = _describe(element, shape)
+    info.name, info.flags = b"" if name is None else _encode(name), c.SHARED if shared else 0
+    if shared and name is None:
+        raise BadValueError("only a named tensor can be shared")
+
+    step, *steps = (0, 0, *operand.view.strides)[-3:]
+    storage = matrix_storage(info.rows, info.columns, *steps)
+    if not storage or not operand.plain or operand.conjugate or (info.batch > 1 and step <= 0):
+        return (
+            upload(operand.packed(element, shape), name, shared)
+            if math.prod(shape)
+            else _create(current(), info)
+        )
+    info.layout, connection = storage.layout, current()
+    return interruptible(lambda: _create(connection, info, operand.address, storage.ld, max(step, 0)))
+
+
+def _where_it_is(name: str, act: Callable[[Connection, bytes], T]) -> T:
+    """A name belongs to a device, which on a node with several may not be this process's."""
+    encoded, connection = _encode(name), current()
+
+    def search() -> T:
+        try:
+            return act(connection, encoded)
+        except Error as error:
+            if error.status != "not_found" or (other := connection.beside_tensor(encoded)) is connection:
+                raise
+        return act(other, encoded)
+
+    return interruptible(search)
+
+
+def get(name: str) -> Tensor:
+    """The user's own tensor of this name, else a shared one."""
+
+    def open_tensor(connection: Connection, encoded: bytes) -> Tensor:
+        pointer = c_void_p()
+        check(library().gemmd_tensor_open(connection.handle, encoded, byref(pointer)))
+        return Tensor(_Handle(connection, pointer))
+
+    return _where_it_is(name, open_tensor)
+
+
+def _get_again(name: str, transposed: bool) -> Tensor:
+    return get(name).T if transposed else get(name)
+
+
+def remove(name: str) -> None:
+    """Takes the name away. Tensors that are already open go on working."""
+    _where_it_is(name, lambda connection, name: check(library().gemmd_tensor_remove(connection.handle, name)))
