@@ -73,6 +73,7 @@ void put_uint(struct writer *writer, const char *key, uint64_t value);
 void put_double(struct writer *writer, const char *key, double value);
 /* NULL gives nil. Bytes that are not UTF-8 become '?', since strict decoders refuse them. */
 void put_text(struct writer *writer, const char *key, const char *text);
+bool text_is_utf8(const char *text);
 void put_bytes(struct writer *writer, const char *key, const void *data, size_t size);
 /* A bin for the caller to fill before the next call on the writer. NULL after a failure. */
 void *put_space(struct writer *writer, const char *key, size_t size);

@@ -49,7 +49,8 @@ struct problem {
     gemmd_precision precision;
 };
 
-/* Packed row-major A, B and D of the default output type, alpha 1, beta 0, one batch, aligned to 256. */
+/* Packed row-major A, B and D of the default output type, alpha 1, beta 0, one batch, aligned to 256.
+ * Change what differs, then validate it. */
 struct problem problem_make(gemmd_type type, int64_t m, int64_t n, int64_t k);
 
 /* Fills in defaults (types, shapes, an ld of 0) and checks everything. The functions below, and the planner,
@@ -84,6 +85,8 @@ int64_t operand_line_length(const struct operand *operand);
 gemmd_status operand_validate(struct operand *operand, const char *name, int64_t batch, bool written);
 /* For a valid operand: from its first element to the end of its last. */
 int64_t operand_bytes(const struct operand *operand, int64_t batch);
+gemmd_status extent_validate(const char *name, int64_t extent);
+bool scalar_is_s32(double value);
 /* The largest power of two, up to 256, that divides an address or offset. */
 int address_alignment(uint64_t address);
 

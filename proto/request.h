@@ -6,7 +6,7 @@
 #include "proto/message.h"
 #include "proto/plan.h"
 
-enum { HELLO_VISIBLE_MAX = 4096, DEVICE_ID_MAX = 64 };
+enum { HELLO_VISIBLE_MAX = 4096, DEVICE_ID_MAX = 64, INLINE_BYTES_MAX = FRAME_BYTES_MAX - 4096 };
 
 struct hello {
     int version; /* the one agreed */
@@ -48,6 +48,9 @@ struct place {
 /* `places` may be NULL, for a problem alone. Reading leaves a tensor's type and strides to gemm_read. */
 void problem_write(struct writer *writer, const struct problem *problem, const struct place *places);
 gemmd_status problem_read(const msgpack_object *map, struct problem *problem, struct place *places);
+
+/* Gives the operands that are present, and name no type, their default. A's default is B's. */
+void problem_fill_types(struct problem *problem, const bool present[OPERAND_COUNT]);
 
 /* A tensor as its device holds it. */
 struct tensor_shape {
@@ -100,6 +103,7 @@ struct move {
 /* A whole frame. */
 gemmd_status move_write(struct writer *writer, uint64_t id, const struct move *move);
 gemmd_status move_read(const msgpack_object *message, struct move *move);
+gemmd_status move_validate(const struct move *move, int64_t operand_bytes, int64_t window_bytes);
 
 /* What a client may say about how a product is computed; zero leaves each to the daemon. */
 struct preference {

@@ -38,7 +38,8 @@ gemmd_status wire_receive(struct wire *wire, const msgpack_object **message);
 bool wire_is_broken(const struct wire *wire);
 /* Bytes read and not yet given out: half a frame, once wire_receive has given NULL. */
 size_t wire_unread(const struct wire *wire);
-/* The oldest descriptor received, now the caller's, or -1. It arrives no later than its frame. */
+/* The oldest descriptor received, now the caller's, or -1. It arrives no later than its frame. Take it before
+ * the next wire_receive, which may close it. */
 int wire_take_descriptor(struct wire *wire);
 
 /* Sends a duplicate of `descriptor` with the frame that is being written, or else the next one. */
@@ -56,5 +57,8 @@ gemmd_status wire_await(struct wire *wire, int timeout_ms, const msgpack_object 
 
 /* Microseconds on the monotonic clock. */
 double clock_us(void);
+#define DEADLINE_NONE 1e300
+double deadline_after(int timeout_ms); /* DEADLINE_NONE if it is negative */
+int deadline_left_ms(double deadline); /* as poll takes it */
 
 #endif

@@ -1,0 +1,150 @@
+#include "proto/convert.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "proto/dtype.h"
+
+/* A float of 8 or 16 bits. The codes have no sign. */
+struct narrow {
+    int bits, fraction_bits, bias;
+    uint32_t largest, infinity, overflow, nan; /* an `infinity` of 0: the format has none */
+};
+
+static const struct narrow f16 = {16, 10, 15, 0x7bff, 0x7c00, 0x7c00, 0x7e00};
+static const struct narrow bf16 = {16, 7, 127, 0x7f7f, 0x7f80, 0x7f80, 0x7fc0};
+static const struct narrow e4m3 = {8, 3, 7, 0x7e, 0, 0x7e, 0x7f};
+static const struct narrow e5m2 = {8, 2, 15, 0x7b, 0x7c, 0x7b, 0x7e};
+
+enum { DOUBLE_FRACTION_BITS = 52, DOUBLE_BIAS = 1023, CHUNK = 512 };
+
+static inline double power_of_two(int exponent)
+{
+    const uint64_t bits = (uint64_t)(exponent + DOUBLE_BIAS) << DOUBLE_FRACTION_BITS;
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static inline double widen(uint32_t code, const struct narrow *format)
+{
+    const uint32_t sign = 1U << (format->bits - 1), one = 1U << format->fraction_bits;
+    const uint32_t magnitude = code & (sign - 1);
+    const int exponent = (int)(magnitude >> format->fraction_bits);
+    const uint32_t significand = (magnitude & (one - 1)) | (exponent ? one : 0);
+    double value =
+        significand * power_of_two((exponent ? exponent : 1) - format->bias - format->fraction_bits);
+    if (magnitude > format->largest)
+        value = magnitude == format->infinity ? INFINITY : NAN;
+    return __builtin_copysign(value, (double)-(int)(code & sign));
+}
+
+static inline uint32_t narrow(double value, const struct narrow *format)
+{
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    const uint32_t sign = (uint32_t)(bits >> 63) << (format->bits - 1);
+    if (isnan(value))
+        return sign | format->nan;
+    const uint64_t one = UINT64_C(1) << DOUBLE_FRACTION_BITS, significand = (bits & (one - 1)) | one;
+    const int above_subnormal = (int)(bits >> DOUBLE_FRACTION_BITS & 0x7ff) - DOUBLE_BIAS + format->bias - 1;
+    const int shift =
+        DOUBLE_FRACTION_BITS - format->fraction_bits - (above_subnormal < 0 ? above_subnormal : 0);
+    if (shift > DOUBLE_FRACTION_BITS + 1)
+        return sign;
+    /* The leading bit, and any carry from rounding, land in the exponent. */
+    uint64_t code = (significand + (UINT64_C(1) << (shift - 1)) - 1 + (significand >> shift & 1)) >> shift;
+    code += (uint64_t)(above_subnormal > 0 ? above_subnormal : 0) << format->fraction_bits;
+    return sign | (code > format->largest ? format->overflow : (uint32_t)code);
+}
+
+static inline double whole(double value, double least, double most)
+{
+    if (isnan(value))
+        return 0;
+    const double no_fraction = 0x1.8p52; /* rounds without libm */
+    return value < least ? least : value > most ? most : value + no_fraction - no_fraction;
+}
+
+#define LOAD_EACH(stored, widened)                                        \
+    for (size_t i = 0; i < count; i++) {                                  \
+        stored item;                                                      \
+        memcpy(&item, (const char *)from + i * sizeof item, sizeof item); \
+        to[i] = (widened);                                                \
+    }                                                                     \
+    break
+
+#define STORE_EACH(stored, narrowed)                              \
+    for (size_t i = 0; i < count; i++) {                          \
+        const stored item = (stored)(narrowed);                   \
+        memcpy((char *)to + i * sizeof item, &item, sizeof item); \
+    }                                                             \
+    break
+
+static gemmd_type real_type(gemmd_type type)
+{
+    if (type == GEMMD_CF32)
+        return GEMMD_F32;
+    return type == GEMMD_CF64 ? GEMMD_F64 : type;
+}
+
+void convert_to_doubles(double *to, const void *from, gemmd_type type, size_t count)
+{
+    count *= dtype_is_complex(type) ? 2 : 1;
+    switch (real_type(type)) {
+    case GEMMD_F16:
+        LOAD_EACH(uint16_t, widen(item, &f16));
+    case GEMMD_BF16:
+        LOAD_EACH(uint16_t, widen(item, &bf16));
+    case GEMMD_E4M3:
+        LOAD_EACH(uint8_t, widen(item, &e4m3));
+    case GEMMD_E5M2:
+        LOAD_EACH(uint8_t, widen(item, &e5m2));
+    case GEMMD_F32:
+        LOAD_EACH(float, item);
+    case GEMMD_S8:
+        LOAD_EACH(int8_t, item);
+    case GEMMD_S32:
+        LOAD_EACH(int32_t, item);
+    default:
+        LOAD_EACH(double, item);
+    }
+}
+
+void convert_from_doubles(void *to, gemmd_type type, const double *from, size_t count)
+{
+    count *= dtype_is_complex(type) ? 2 : 1;
+    switch (real_type(type)) {
+    case GEMMD_F16:
+        STORE_EACH(uint16_t, narrow(from[i], &f16));
+    case GEMMD_BF16:
+        STORE_EACH(uint16_t, narrow(from[i], &bf16));
+    case GEMMD_E4M3:
+        STORE_EACH(uint8_t, narrow(from[i], &e4m3));
+    case GEMMD_E5M2:
+        STORE_EACH(uint8_t, narrow(from[i], &e5m2));
+    case GEMMD_F32:
+        STORE_EACH(float, from[i]);
+    case GEMMD_S8:
+        STORE_EACH(int8_t, whole(from[i], INT8_MIN, INT8_MAX));
+    case GEMMD_S32:
+        STORE_EACH(int32_t, whole(from[i], INT32_MIN, INT32_MAX));
+    default:
+        STORE_EACH(double, from[i]);
+    }
+}
+
+void convert(void *to, gemmd_type to_type, const void *from, gemmd_type from_type, size_t count)
+{
+    const size_t to_bytes = (size_t)dtype_bytes(to_type), from_bytes = (size_t)dtype_bytes(from_type);
+    if (to_type == from_type && count > 0) {
+        memmove(to, from, count * to_bytes);
+        return;
+    }
+    for (size_t done = 0; done < count; done += CHUNK) {
+        double wide[2 * CHUNK];
+        const size_t part = count - done < CHUNK ? count - done : CHUNK;
+        convert_to_doubles(wide, (const char *)from + done * from_bytes, from_type, part);
+        convert_from_doubles((char *)to + done * to_bytes, to_type, wide, part);
+    }
+}

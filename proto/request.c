@@ -1,0 +1,443 @@
+#include "proto/request.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <string.h>
+
+#include "proto/dtype.h"
+#include "proto/error.h"
+
+/* Reads the name of an enumerator, if it is there. */
+#define TRY_NAME(map, key, parse, out)                         \
+    do {                                                       \
+        char name_[GEMMD_NAME_BYTES];                          \
+        const msgpack_object *value_ = field(map, key);        \
+        if (value_) {                                          \
+            TRY(value_text(value_, key, name_, sizeof name_)); \
+            TRY(parse(name_, out));                            \
+        }                                                      \
+    } while (0)
+
+/* ---- Operands ---- */
+
+static void put_nonzero(struct writer *writer, const char *key, int64_t value)
+{
+    if (value != 0)
+        put_int(writer, key, value);
+}
+
+static void put_if_true(struct writer *writer, const char *key, bool value)
+{
+    if (value)
+        put_bool(writer, key, true);
+}
+
+static void place_write(struct writer *writer, const struct place *place)
+{
+    if (place->kind == PLACE_INLINE)
+        put_bytes(writer, "data", place->data, place->size);
+    if (place->kind == PLACE_REGION) {
+        put_uint(writer, "region", place->handle);
+        put_nonzero(writer, "offset", place->offset);
+    }
+    if (place->kind == PLACE_TENSOR) {
+        put_uint(writer, "tensor", place->handle);
+        put_if_true(writer, "transpose", place->transpose);
+    }
+    put_if_true(writer, "stream", place->kind == PLACE_STREAM);
+}
+
+static gemmd_status place_read(const msgpack_object *map, struct place *place)
+{
+    *place = (struct place){0};
+    bool stream = false;
+    TRY(field_bool(map, "stream", &stream));
+    const bool given[] = {[PLACE_INLINE] = field(map, "data") != NULL,
+                          [PLACE_REGION] = field(map, "region") != NULL,
+                          [PLACE_TENSOR] = field(map, "tensor") != NULL,
+                          [PLACE_STREAM] = stream};
+    for (int kind = PLACE_INLINE; kind <= PLACE_STREAM; kind++) {
+        if (given[kind] && place->kind != PLACE_NONE)
+            return FAIL(GEMMD_ERROR_INVALID, "give only one of 'data', 'region', 'tensor' and 'stream'");
+        if (given[kind])
+            place->kind = kind;
+    }
+    if (place->kind == PLACE_INLINE)
+        return field_bytes(map, "data", &place->data, &place->size);
+    if (place->kind == PLACE_TENSOR) {
+        TRY(field_bool(map, "transpose", &place->transpose));
+        return field_uint(map, "tensor", &place->handle);
+    }
+    if (place->kind == PLACE_REGION)
+        TRY(field_int(map, "offset", 0, INT64_MAX / 2, &place->offset));
+    return field_uint(map, "region", &place->handle);
+}
+
+static void operand_write(struct writer *writer, const struct operand *operand, bool scale)
+{
+    put_text(writer, "type", dtype_name(operand->type));
+    if (operand->layout != GEMMD_ROW_MAJOR)
+        put_text(writer, "layout", layout_name(operand->layout));
+    put_nonzero(writer, "ld", operand->ld);
+    put_nonzero(writer, "batch_stride", operand->batch_stride);
+    put_if_true(writer, "conjugate", operand->conjugate);
+    put_if_true(writer, "constant", operand->constant);
+    put_if_true(writer, "vector", scale && operand->columns != 1);
+    if (operand->alignment != address_alignment(0))
+        put_nonzero(writer, "alignment", operand->alignment);
+}
+
+static gemmd_status operand_read(const msgpack_object *map, struct operand *operand, struct place *place)
+{
+    bool vector = false;
+    TRY_NAME(map, "type", dtype_parse, &operand->type);
+    TRY_NAME(map, "layout", layout_parse, &operand->layout);
+    TRY(field_int(map, "ld", 0, INT64_MAX, &operand->ld));
+    TRY(field_int(map, "batch_stride", 0, INT64_MAX, &operand->batch_stride));
+    TRY(field_bool(map, "conjugate", &operand->conjugate));
+    TRY(field_bool(map, "constant", &operand->constant));
+    TRY(field_bool(map, "vector", &vector));
+    TRY(field_int32(map, "alignment", 0, INT_MAX, &operand->alignment));
+    operand->columns = vector ? -1 : 1;
+    return place_read(map, place);
+}
+
+static gemmd_status about(const char *name, gemmd_status status)
+{
+    return status == GEMMD_OK ? GEMMD_OK : FAIL(status, "%s: %s", name, error_message());
+}
+
+static void make_packed(struct operand *operand)
+{
+    operand->ld = 0;
+    /* Extents are checked later, so this may wrap. */
+    operand->batch_stride = (int64_t)((uint64_t)operand->rows * (uint64_t)operand->columns);
+}
+
+static gemmd_status check_place(const char *name, const struct place *place, int64_t bytes, bool written)
+{
+    if (written && place->kind == PLACE_INLINE)
+        return FAIL(GEMMD_ERROR_INVALID, "%s takes no 'data'; with no place it comes back in the reply",
+                    name);
+    if (written && place->kind == PLACE_NONE && bytes > INLINE_BYTES_MAX)
+        return FAIL(GEMMD_ERROR_LIMIT, "%s is %" PRId64 " bytes, too large for a reply; put it in a region",
+                    name, bytes);
+    if (place->kind == PLACE_INLINE && place->size < (uint64_t)bytes)
+        return FAIL(GEMMD_ERROR_INVALID, "%s needs %" PRId64 " bytes, but its data has %zu", name, bytes,
+                    place->size);
+    return GEMMD_OK;
+}
+
+/* ---- Problems ---- */
+
+static void scalar_write(struct writer *writer, const char *key, const double scalar[2], double usual)
+{
+    if (scalar[1] != 0) {
+        put_array(writer, key);
+        put_double(writer, NULL, scalar[0]);
+        put_double(writer, NULL, scalar[1]);
+        put_end(writer);
+    } else if (scalar[0] != usual) {
+        put_double(writer, key, scalar[0]);
+    }
+}
+
+static gemmd_status scalar_read(const msgpack_object *map, const char *key, double scalar[2])
+{
+    const msgpack_object *value = field(map, key);
+    if (!value || value->type != MSGPACK_OBJECT_ARRAY || value->via.array.size != 2)
+        return field_double(map, key, &scalar[0]);
+    TRY(value_double(&value->via.array.ptr[0], key, &scalar[0]));
+    return value_double(&value->via.array.ptr[1], key, &scalar[1]);
+}
+
+void problem_write(struct writer *writer, const struct problem *problem, const struct place *places)
+{
+    put_int(writer, "m", problem->m);
+    put_int(writer, "n", problem->n);
+    put_int(writer, "k", problem->k);
+    if (problem->batch != 1)
+        put_int(writer, "batch", problem->batch);
+    scalar_write(writer, "alpha", problem->alpha, 1);
+    scalar_write(writer, "beta", problem->beta, 0);
+    if (problem->activation != GEMMD_IDENTITY)
+        put_text(writer, "activation", activation_name(problem->activation));
+    if (problem->precision != GEMMD_PRECISION_DEFAULT)
+        put_text(writer, "precision", precision_name(problem->precision));
+    for (int id = 0; id < OPERAND_COUNT; id++) {
+        if (problem->operands[id].type == GEMMD_TYPE_DEFAULT)
+            continue;
+        put_map(writer, operand_key(id));
+        operand_write(writer, &problem->operands[id], id >= OPERAND_SCALE_A);
+        if (places)
+            place_write(writer, &places[id]);
+        put_end(writer);
+    }
+}
+
+/* Leaves alone the types that were not named, and says which operands are present. */
+static gemmd_status read_fields(const msgpack_object *map, struct problem *problem, struct place *places,
+                                bool *present)
+{
+    *problem = (struct problem){.batch = 1, .alpha = {1, 0}};
+    const char *const keys[] = {"m", "n", "k"};
+    int64_t *const extents[] = {&problem->m, &problem->n, &problem->k};
+    for (int i = 0; i < 3; i++) {
+        TRY(field_require(map, keys[i]));
+        TRY(field_int(map, keys[i], INT64_MIN, INT64_MAX, extents[i]));
+        TRY(extent_validate(keys[i], *extents[i]));
+    }
+    TRY(field_int(map, "batch", 0, INT64_MAX, &problem->batch));
+    TRY(scalar_read(map, "alpha", problem->alpha));
+    TRY(scalar_read(map, "beta", problem->beta));
+    TRY_NAME(map, "activation", activation_parse, &problem->activation);
+    TRY_NAME(map, "precision", precision_parse, &problem->precision);
+    for (int id = 0; id < OPERAND_COUNT; id++) {
+        const msgpack_object *operand = NULL;
+        TRY(field_map(map, operand_key(id), &operand));
+        present[id] = operand != NULL;
+        places[id] = (struct place){0};
+        if (operand)
+            TRY(about(operand_name(id), operand_read(operand, &problem->operands[id], &places[id])));
+        problem_shape_operand(problem, id);
+    }
+    return GEMMD_OK;
+}
+
+void problem_fill_types(struct problem *problem, const bool present[OPERAND_COUNT])
+{
+    struct operand *operands = problem->operands;
+    if (operands[OPERAND_A].type == GEMMD_TYPE_DEFAULT)
+        operands[OPERAND_A].type = operands[OPERAND_B].type;
+    for (int id = 0; id < OPERAND_COUNT; id++)
+        if (present[id] && operands[id].type == GEMMD_TYPE_DEFAULT)
+            operands[id].type = problem_default_type(problem, id);
+}
+
+gemmd_status problem_read(const msgpack_object *map, struct problem *problem, struct place *places)
+{
+    struct place ignored[OPERAND_COUNT];
+    bool present[OPERAND_COUNT];
+    TRY(read_fields(map, problem, places ? places : ignored, present));
+    problem_fill_types(problem, present);
+    return GEMMD_OK;
+}
+
+static struct operand transposed(struct operand matrix)
+{
+    const int64_t rows = matrix.rows;
+    matrix.rows = matrix.columns;
+    matrix.columns = rows;
+    matrix.layout = matrix.layout == GEMMD_ROW_MAJOR ? GEMMD_COLUMN_MAJOR : GEMMD_ROW_MAJOR;
+    return matrix;
+}
+
+gemmd_status problem_take_tensor(struct problem *problem, enum operand_id id,
+                                 const struct tensor_shape *tensor, bool transpose)
+{
+    struct operand *operand = &problem->operands[id];
+    if (id > OPERAND_D) { /* a vector, whichever way it lies */
+        transpose = tensor->matrix.rows != 1;
+        operand->columns = tensor->matrix.rows * tensor->matrix.columns;
+    }
+    const struct operand matrix = transpose ? transposed(tensor->matrix) : tensor->matrix;
+    problem_shape_operand(problem, id);
+    if (matrix.rows != operand->rows || matrix.columns != operand->columns)
+        return FAIL(GEMMD_ERROR_INVALID,
+                    "%s must be %" PRId64 " x %" PRId64 ", but its tensor is %" PRId64 " x %" PRId64 "%s",
+                    operand_name(id), operand->rows, operand->columns, matrix.rows, matrix.columns,
+                    transpose ? " once transposed" : "");
+    if (tensor->batch != problem->batch && (tensor->batch != 1 || id == OPERAND_D))
+        return FAIL(GEMMD_ERROR_INVALID, "the product has %" PRId64 " batches, but %s's tensor has %" PRId64,
+                    problem->batch, operand_name(id), tensor->batch);
+    if (operand->type != GEMMD_TYPE_DEFAULT && operand->type != matrix.type)
+        return FAIL(GEMMD_ERROR_INVALID, "%s is given as %s, but its tensor is %s", operand_name(id),
+                    dtype_name(operand->type), dtype_name(matrix.type));
+    operand->type = matrix.type;
+    operand->layout = matrix.layout;
+    operand->ld = matrix.ld;
+    operand->batch_stride = tensor->batch > 1 ? matrix.batch_stride : 0;
+    operand->alignment = matrix.alignment;
+    return GEMMD_OK;
+}
+
+gemmd_status gemm_read(const msgpack_object *message, tensor_finder *find, void *context,
+                       struct problem *problem, struct place places[OPERAND_COUNT])
+{
+    bool present[OPERAND_COUNT];
+    TRY(read_fields(message, problem, places, present));
+    for (int id = 0; id < OPERAND_COUNT; id++) {
+        struct tensor_shape tensor;
+        if (places[id].kind != PLACE_TENSOR)
+            continue;
+        TRY(about(operand_name(id), find(places[id].handle, &tensor, context)));
+        TRY(problem_take_tensor(problem, id, &tensor, places[id].transpose));
+    }
+    problem_fill_types(problem, present);
+    if (places[OPERAND_D].kind == PLACE_NONE)
+        make_packed(&problem->operands[OPERAND_D]);
+    TRY(problem_validate(problem));
+    for (int id = 0; id < OPERAND_COUNT; id++) {
+        if (id != OPERAND_D && places[id].kind == PLACE_NONE && problem_uses(problem, id))
+            return FAIL(GEMMD_ERROR_INVALID, "%s has no data, region, tensor or stream", operand_name(id));
+        TRY(check_place(operand_name(id), &places[id], problem_operand_bytes(problem, id), id == OPERAND_D));
+    }
+    return GEMMD_OK;
+}
+
+void preference_write(struct writer *writer, const struct preference *preference)
+{
+    if (preference->kernel[0])
+        put_text(writer, "kernel", preference->kernel);
+    if (preference->raster != GEMMD_RASTER_AUTO)
+        put_text(writer, "raster", raster_name(preference->raster));
+    put_nonzero(writer, "slices", preference->slices);
+    put_nonzero(writer, "swizzle", preference->swizzle);
+    put_nonzero(writer, "max_sms", preference->max_sms);
+    put_if_true(writer, "ignore_tuning", preference->ignore_tuning);
+}
+
+gemmd_status preference_read(const msgpack_object *map, struct preference *preference)
+{
+    *preference = (struct preference){0};
+    TRY(field_text(map, "kernel", preference->kernel, sizeof preference->kernel));
+    TRY_NAME(map, "raster", raster_parse, &preference->raster);
+    TRY(field_int32(map, "slices", 0, INT_MAX, &preference->slices));
+    TRY(field_int32(map, "swizzle", 0, INT_MAX, &preference->swizzle));
+    TRY(field_int32(map, "max_sms", 0, INT_MAX, &preference->max_sms));
+    return field_bool(map, "ignore_tuning", &preference->ignore_tuning);
+}
+
+#define RESULT_TIMES(X) X(queue_us) X(compile_us) X(upload_us) X(compute_us) X(download_us) X(total_us)
+
+void result_write(struct writer *writer, const gemmd_result *result)
+{
+    put_text(writer, "device", result->device);
+    put_text(writer, "kernel", result->kernel);
+    put_text(writer, "cache", cache_outcome_name(result->cache));
+    put_int(writer, "merged", result->merged);
+#define WRITE_TIME(name) put_double(writer, #name, result->name);
+    RESULT_TIMES(WRITE_TIME)
+}
+
+gemmd_status result_read(const msgpack_object *reply, gemmd_result *result)
+{
+    TRY(field_text(reply, "device", result->device, sizeof result->device));
+    TRY(field_text(reply, "kernel", result->kernel, sizeof result->kernel));
+    TRY_NAME(reply, "cache", cache_outcome_parse, &result->cache);
+#define READ_TIME(name) TRY(field_double(reply, #name, &result->name));
+    RESULT_TIMES(READ_TIME)
+    return field_int32(reply, "merged", 0, INT_MAX, &result->merged);
+}
+
+/* ---- Tensors ---- */
+
+gemmd_status tensor_name_validate(const char *name)
+{
+    const size_t length = strnlen(name, GEMMD_TENSOR_NAME_BYTES);
+    if (length == 0 || length == GEMMD_TENSOR_NAME_BYTES)
+        return FAIL(GEMMD_ERROR_INVALID, "a tensor's name must have 1 to %d bytes",
+                    GEMMD_TENSOR_NAME_BYTES - 1);
+    bool printable = text_is_utf8(name);
+    for (size_t i = 0; i < length; i++)
+        printable = printable && (unsigned char)name[i] >= ' ' && name[i] != 0x7f;
+    return printable ? GEMMD_OK
+                     : FAIL(GEMMD_ERROR_INVALID, "a tensor's name must be UTF-8 without control characters");
+}
+
+gemmd_status host_describe(const gemmd_tensor_info *tensor, int64_t ld, int64_t batch_stride, bool written,
+                           struct operand *host)
+{
+    *host = (struct operand){.type = tensor->type,
+                             .layout = tensor->layout,
+                             .rows = tensor->rows,
+                             .columns = tensor->columns,
+                             .ld = ld};
+    TRY(operand_validate(host, "the tensor", 1, written));
+    host->batch_stride =
+        batch_stride != 0 || operand_bytes(host, 1) == 0 ? batch_stride : host->ld * operand_lines(host);
+    return operand_validate(host, "the tensor", tensor->batch, written);
+}
+
+gemmd_status tensor_info_validate(gemmd_tensor_info *info)
+{
+    if (info->batch == 0)
+        info->batch = 1;
+    if (info->rank == 0)
+        info->rank = info->batch > 1 ? 3 : 2;
+    TRY(extent_validate("rows", info->rows));
+    TRY(extent_validate("columns", info->columns));
+    TRY(extent_validate("batch", info->batch));
+    if (dtype_bytes(info->type) == 0)
+        return FAIL(GEMMD_ERROR_INVALID, "the tensor has the unknown type %d", (int)info->type);
+    if (info->rank < 1 || info->rank > 3 || (info->rank < 3 && info->batch > 1) ||
+        (info->rank == 1 && info->rows != 1))
+        return FAIL(GEMMD_ERROR_INVALID,
+                    "a tensor of %" PRId64 " x %" PRId64 " x %" PRId64 " cannot have rank %d", info->batch,
+                    info->rows, info->columns, info->rank);
+    if (info->name[0])
+        TRY(tensor_name_validate(info->name));
+    else if (info->flags & GEMMD_SHARED)
+        return FAIL(GEMMD_ERROR_INVALID, "a shared tensor needs a name");
+    struct operand packed;
+    return host_describe(info, 0, 0, false, &packed);
+}
+
+void tensor_info_write(struct writer *writer, const gemmd_tensor_info *info)
+{
+    put_text(writer, "name", info->name[0] ? info->name : NULL);
+    put_text(writer, "type", dtype_name(info->type));
+    put_text(writer, "layout", layout_name(info->layout));
+    put_int(writer, "rows", info->rows);
+    put_int(writer, "columns", info->columns);
+    put_int(writer, "batch", info->batch);
+    put_int(writer, "rank", info->rank);
+    put_bool(writer, "shared", info->flags & GEMMD_SHARED);
+    put_uint(writer, "bytes", info->bytes);
+    put_uint(writer, "owner", info->owner);
+}
+
+gemmd_status tensor_info_read(const msgpack_object *map, gemmd_tensor_info *info)
+{
+    *info = GEMMD_TENSOR_INFO_INIT;
+    bool shared = false;
+    TRY(field_require(map, "type"));
+    TRY(field_require(map, "rows"));
+    TRY(field_require(map, "columns"));
+    TRY(field_text(map, "name", info->name, sizeof info->name));
+    TRY_NAME(map, "type", dtype_parse, &info->type);
+    TRY_NAME(map, "layout", layout_parse, &info->layout);
+    TRY(field_int(map, "rows", 0, INT64_MAX, &info->rows));
+    TRY(field_int(map, "columns", 0, INT64_MAX, &info->columns));
+    TRY(field_int(map, "batch", 1, INT64_MAX, &info->batch));
+    TRY(field_int32(map, "rank", 0, 3, &info->rank));
+    TRY(field_bool(map, "shared", &shared));
+    TRY(field_uint(map, "bytes", &info->bytes));
+    TRY(field_uint(map, "owner", &info->owner));
+    info->flags = shared ? GEMMD_SHARED : 0;
+    return tensor_info_validate(info);
+}
+
+void host_write(struct writer *writer, const struct operand *host, const struct place *place)
+{
+    put_map(writer, "host");
+    put_nonzero(writer, "ld", host->ld);
+    put_nonzero(writer, "batch_stride", host->batch_stride);
+    place_write(writer, place);
+    put_end(writer);
+}
+
+gemmd_status host_read(const msgpack_object *message, const gemmd_tensor_info *tensor, bool written,
+                       struct operand *host, struct place *place)
+{
+    const msgpack_object *map = NULL;
+    struct operand given = {0};
+    TRY(field_map(message, "host", &map));
+    TRY(about("host", operand_read(map, &given, place)));
+    if (place->kind == PLACE_TENSOR)
+        return FAIL(GEMMD_ERROR_INVALID, "'host' cannot be a tensor");
+    if (place->kind == PLACE_NONE)
+        given.ld = given.batch_stride = 0;
+    TRY(host_describe(tensor, given.ld, given.batch_stride, written, host));
+    return check_place("the tensor", place, operand_bytes(host, tensor->batch), written);
+}
