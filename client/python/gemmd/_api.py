@@ -79,7 +79,7 @@ def linear(x: Any, weight: Any, bias: Any = None, *, activation: str | None = No
 def put(array: Any, name: str | None = None, shared: bool = False) -> Tensor:
     """Copies a vector, a matrix or a batch of matrices to the daemon's device, to be an operand there.
 
-    A named tensor is immutable and lasts until `remove`. With `shared`, every user of the daemon may `get` it.
+    A named tensor is immutable and lasts until `remove`. With `shared`, every user may `get` it.
     """
     if hasattr(array, "is_cuda"):
         return upload(operand_of(array.detach().cpu()), name, shared)

@@ -107,7 +107,7 @@ def _remember(table: dict[Any, Any], key: Any, value: Any) -> None:
 
 
 def _plan_for(call: c.Gemm, context: int | None) -> _Plan:
-    """Serves any addresses that are aligned as the call's are, and any scalars that are zero where its are."""
+    """Serves any addresses aligned as the call's are, and any scalars that are zero where its are."""
     gemm = c.Gemm.from_buffer_copy(call)
     for operand in gemm.operands:
         bits = (operand.data or 0) | _ALIGNMENT_MAX

@@ -158,7 +158,7 @@ def _keeps_matrices_apart(strides: Shape, e: Extents) -> bool:
 
 @functools.lru_cache(4096)
 def is_usable(role: int, view: View, e: Extents) -> bool:
-    """Whether the operand can be used where it lies. If not, a packed copy can: of the result's shape, for C."""
+    """Whether it can be used where it lies. If not, a packed copy can: of the result's shape, for C."""
     strides = _full_strides(role, view, e)
     if min(strides) < 0 or not _storage(role, strides, e.m, e):
         return False
@@ -192,7 +192,7 @@ def _fold(axis: Axis, strides: list[Shape | None], e: Extents) -> tuple[int, lis
 
 @functools.lru_cache(1024)
 def arrange(views: tuple[View | None, ...], e: Extents, whole: tuple[int, ...]) -> Arrangement:
-    """The views are usable. The roles in `whole` can be neither reshaped nor indexed, and have at most 3 axes."""
+    """The views are usable. The roles in `whole` have at most 3 axes, and are never reshaped or indexed."""
     strides = [view and _full_strides(role, view, e) for role, view in enumerate(views)]
     axes = _merge(
         [Axis(extent, tuple(own[i] if own else 0 for own in strides)) for i, extent in enumerate(e.batch)]

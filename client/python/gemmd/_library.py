@@ -142,7 +142,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    """Functions that return a status and take only pointers and ints go without a prototype: it is quicker."""
+    """Functions that return a status and take only pointers and ints are quicker without a prototype."""
     try:
         loaded = ctypes.CDLL(locate("lib", "libgemmd.so.1"))
     except OSError as error:

@@ -20,8 +20,8 @@ class Linear(torch.nn.Linear):  # type: ignore[misc]
 def swap_linear(model: Model) -> Model:
     """Turns each nn.Linear of the model into ours, in place, and returns the model.
 
-    Parameters, tied weights, hooks and the state dict stay as they are. Subclasses of nn.Linear are left alone,
-    since they may compute something else.
+    Parameters, tied weights, hooks and the state dict stay as they are. Subclasses of nn.Linear are left
+    alone, since they may compute something else.
     """
     for module in model.modules():
         if type(module) is torch.nn.Linear:
