@@ -33,6 +33,7 @@ $(BUILD)/obj/tests/preload/%.o: private ALL_CFLAGS += -fvisibility=default
 $(BUILD)/tests/%.so: $(BUILD)/obj/tests/preload/%.o
 	$(LINK_SHARED) $(LIBC)
 
+$(BUILD)/obj/tests/fake_driver/multiply.o: private ALL_CFLAGS += -O3
 $(FAKE_DRIVER): $(call objects,tests/fake_driver) $(call archives,kernels/plan)
 	$(LINK_SHARED) -Wl,-Bsymbolic $(LIBC)
 

@@ -1,0 +1,132 @@
+/* Does on the CPU what kernels/device/params.h says that the helper kernels do. */
+#include <string.h>
+
+#include "proto/dtype.h"
+#include "tests/fake_driver/matrix.h"
+
+enum { CHUNK_BYTES = 16 };
+
+static CUresult reduce(const struct run *run)
+{
+    struct reduce_params params;
+    struct epilogue epilogue;
+    struct matrix partials;
+    bool open = false;
+    ASSUME(run, run->launch->parameter_bytes == sizeof params);
+    memcpy(&params, run->launch->parameters, sizeof params);
+    ASSUME(run, run->launch->block[0] == REDUCE_THREADS && params.sharers > 0);
+    const int64_t rows = params.epilogue.rows, columns = params.epilogue.columns;
+    const int64_t batches = params.elements / (rows * columns);
+    const struct view packed = {params.partials, columns, 1, rows * columns};
+    CHECK(gate_is_open(run, params.gate, &open));
+    CHECK(epilogue_prepare(run, &params.epilogue, batches, 1, &epilogue));
+    CHECK(matrix_of_view(run, "the partial sums", packed, run->spec.input,
+                         (struct shape){batches * params.slices, rows, columns}, &partials));
+    for (int64_t i = 0; open && setting("FAKE_CUDA_ARITHMETIC", 1) && i < batches * rows; i++)
+        for (int64_t column = 0; column < columns; column++) {
+            double complex sum = 0;
+            for (int slice = 0; slice < params.slices; slice++)
+                sum += matrix_get(&partials, i / rows * params.slices + slice, i % rows, column);
+            epilogue_store(&epilogue, i / rows, i % rows, column, sum);
+        }
+    return CUDA_SUCCESS;
+}
+
+/* Whether the parts add up to the value. */
+static bool store_split(const struct matrix *to, int64_t batch, int64_t line, int64_t index, double value)
+{
+    for (int part = 0; part < SPLIT_PARTS; part++) {
+        matrix_set(to, batch * SPLIT_PARTS + part, line, index, value);
+        value -= creal(matrix_get(to, batch * SPLIT_PARTS + part, line, index));
+    }
+    return value == 0;
+}
+
+static bool repack_element(const struct kernel_spec *spec, const struct repack_job *job,
+                           const struct matrix *from, const struct matrix *to, int64_t batch, int64_t line,
+                           int64_t i)
+{
+    if (spec->form == FORM_COPY) {
+        memcpy(matrix_at(to, batch, line, i), matrix_at(from, batch, line, i), (size_t)to->column_bytes);
+        return true;
+    }
+    const double complex value = matrix_get(from, batch, line, i);
+    const double real = creal(value), imaginary = job->conjugate ? -cimag(value) : cimag(value);
+    if (spec->form == FORM_WIDEN) {
+        matrix_set(to, batch, line, i, value);
+        return true;
+    }
+    if (!dtype_is_complex(spec->input))
+        return store_split(to, batch, line, i, real);
+    if (job->embed) {
+        line *= 2;
+        store_split(to, batch, line + 1, 2 * i, imaginary);
+        store_split(to, batch, line + 1, 2 * i + 1, real);
+    }
+    const bool fits = store_split(to, batch, line, 2 * i, real);
+    return store_split(to, batch, line, 2 * i + 1, job->embed ? -imaginary : imaginary) && fits;
+}
+
+static CUresult repack_job(const struct run *run, const struct repack_job *job, bool *unfit)
+{
+    const struct kernel_spec *spec = &run->spec;
+    const bool split = spec->form == FORM_SPLIT;
+    const gemmd_type type = split ? GEMMD_BF16 : spec->form == FORM_WIDEN ? GEMMD_F16 : spec->input;
+    const int64_t bytes = dtype_bytes(type), batches = job->tiles / (job->tiles_across * job->tiles_down);
+    const int64_t length = (int64_t)job->length << (split && dtype_is_complex(spec->input));
+    const int64_t chunks = (length * bytes + CHUNK_BYTES - 1) / CHUNK_BYTES;
+    const struct shape shape = {batches * (split ? SPLIT_PARTS : 1), (int64_t)job->lines << (job->embed != 0),
+                                chunks * CHUNK_BYTES / bytes};
+    ASSUME(run,
+           job->to % CHUNK_BYTES == 0 && job->pitch % CHUNK_BYTES == 0 && job->pitch >= chunks * CHUNK_BYTES);
+    ASSUME(run, (int64_t)job->tiles_across << job->across_log2 >= chunks);
+    ASSUME(run, (int64_t)job->tiles_down * (REPACK_CHUNKS >> job->across_log2) >= job->lines);
+
+    struct matrix from, to;
+    const struct view view = {job->to, job->pitch / bytes, 1, shape.rows * job->pitch / bytes};
+    CHECK(matrix_of_view(run, "the source", job->from, spec->input,
+                         (struct shape){batches, job->lines, job->length}, &from));
+    CHECK(matrix_of_view(run, "the copy", view, type, shape, &to));
+    if (!setting("FAKE_CUDA_ARITHMETIC", 1))
+        return CUDA_SUCCESS;
+    for (int64_t line = 0; line < shape.batches * shape.rows; line++)
+        memset(to.data + line * job->pitch, 0, (size_t)chunks * CHUNK_BYTES);
+    for (int64_t line = 0; line < batches * job->lines; line++)
+        for (int64_t i = 0; i < job->length; i++)
+            *unfit |= !repack_element(spec, job, &from, &to, line / job->lines, line % job->lines, i);
+    return CUDA_SUCCESS;
+}
+
+static CUresult repack(const struct run *run)
+{
+    struct repack_params params;
+    bool unfit = false;
+    ASSUME(run, run->launch->parameter_bytes == sizeof params && run->launch->block[0] == REPACK_THREADS);
+    memcpy(&params, run->launch->parameters, sizeof params);
+    for (int i = 0; i < 2; i++)
+        if (params.jobs[i].tiles)
+            CHECK(repack_job(run, &params.jobs[i], &unfit));
+    if (run->spec.form == FORM_SPLIT) {
+        void *flags = memory_at(run->device, params.flags, GATE_BYTES);
+        ASSUME(run, flags);
+        memset(flags, unfit, GATE_BYTES);
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult kernel_run(const struct device *device, const struct launch *launch)
+{
+    struct run run = {.device = device, .launch = launch};
+    if (spec_parse(launch->kernel, &run.spec) != GEMMD_OK)
+        return REFUSE(CUDA_ERROR_LAUNCH_FAILED, "the fake cannot tell what %s does", launch->kernel);
+    switch (run.spec.family) {
+    case FAMILY_OCCUPANCY:
+        return CUDA_SUCCESS;
+    case FAMILY_REPACK:
+        return repack(&run);
+    case FAMILY_REDUCE:
+        return reduce(&run);
+    default:
+        return multiply_run(&run);
+    }
+}

@@ -1,0 +1,59 @@
+/* Operands as a kernel sees them, checked against device memory once and then read freely. */
+#ifndef GEMMD_TESTS_FAKE_DRIVER_MATRIX_H
+#define GEMMD_TESTS_FAKE_DRIVER_MATRIX_H
+
+#include <complex.h>
+
+#include "kernels/device/params.h"
+#include "kernels/plan/spec.h"
+#include "tests/fake_driver/fake.h"
+
+/* Outside its shape it reads as zero and ignores writes, as through a tensor map. */
+struct matrix {
+    char *data; /* NULL for an absent one */
+    gemmd_type type;
+    struct shape {
+        int64_t batches, rows, columns;
+    } shape;
+    int64_t batch_bytes, row_bytes, column_bytes;
+};
+
+/* One launch that is being carried out. */
+struct run {
+    const struct device *device;
+    const struct launch *launch;
+    struct kernel_spec spec;
+};
+
+/* Fails the launch as the GPU would, unless the kernel's precondition holds. */
+#define ASSUME(run, condition) \
+    if (!(condition))          \
+    return REFUSE(CUDA_ERROR_LAUNCH_FAILED, "%s needs %s", (run)->launch->kernel, #condition)
+
+CUresult matrix_of_view(const struct run *run, const char *name, struct view view, gemmd_type type,
+                        struct shape shape, struct matrix *matrix);
+CUresult matrix_of_map(const struct run *run, const char *name, const struct encoded_map *encoded,
+                       gemmd_type type, bool row_major, struct matrix *matrix);
+
+char *matrix_at(const struct matrix *matrix, int64_t batch, int64_t row, int64_t column); /* NULL outside */
+double complex matrix_get(const struct matrix *matrix, int64_t batch, int64_t row, int64_t column);
+void matrix_set(const struct matrix *matrix, int64_t batch, int64_t row, int64_t column,
+                double complex value);
+
+struct epilogue {
+    struct matrix out, c, bias, x_scale, y_scale;
+    double complex alpha, beta;
+    gemmd_activation activation;
+    int slices;
+};
+
+CUresult epilogue_prepare(const struct run *run, const struct epilogue_params *params, int64_t batches,
+                          int slices, struct epilogue *epilogue);
+/* `output` is batch * slices + slice. */
+void epilogue_store(const struct epilogue *epilogue, int64_t output, int64_t row, int64_t column,
+                    double complex sum);
+
+CUresult gate_is_open(const struct run *run, struct gate gate, bool *open);
+CUresult multiply_run(const struct run *run);
+
+#endif

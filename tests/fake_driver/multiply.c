@@ -1,0 +1,193 @@
+/* Does on the CPU what the multiplying kernels do: the tiles that the schedule hands out, and no others. Sums
+ * are kept in f64, so results show a wrong layout but say nothing of a real kernel's rounding. */
+#include <string.h>
+
+#include "proto/dtype.h"
+#include "tests/fake_driver/matrix.h"
+
+enum { BLOCK = 64, CHUNK_BYTES = 16 };
+
+struct product {
+    struct gemm_params params;
+    struct geometry geometry;
+    struct matrix x, y;
+    struct epilogue epilogue;
+    int64_t tile_rows, tile_columns;
+};
+
+/* [k][row] of an operand, or [row][column] of sums. */
+struct block {
+    double real[BLOCK][BLOCK], imaginary[BLOCK][BLOCK];
+};
+
+struct range {
+    int64_t first, count;
+};
+
+static struct range clip(int64_t first, int64_t count, int64_t end)
+{
+    return (struct range){first, first + count < end ? count : end - first};
+}
+
+static void load(struct block *block, const struct matrix *matrix, int64_t batch, int parts, bool conjugate,
+                 struct range rows, struct range k)
+{
+    for (int row = 0; row < rows.count; row++)
+        for (int i = 0; i < k.count; i++) {
+            double complex value = matrix_get(matrix, batch, rows.first + row, k.first + i);
+            for (int part = 1; part < parts; part++)
+                value += matrix_get(matrix, batch + part, rows.first + row, k.first + i);
+            block->real[i][row] = creal(value);
+            block->imaginary[i][row] = conjugate ? -cimag(value) : cimag(value);
+        }
+}
+
+static void add_multiple(double *restrict sums, double x, const double *restrict y)
+{
+    for (int column = 0; column < BLOCK; column++)
+        sums[column] += x * y[column];
+}
+
+static void add_wrapping(double *sums, double x, const double *y)
+{
+    for (int column = 0; column < BLOCK; column++)
+        sums[column] =
+            (int32_t)((uint32_t)(int32_t)sums[column] + (uint32_t)(int32_t)x * (uint32_t)(int32_t)y[column]);
+}
+
+static void accumulate(struct block *sums, const struct block *x, const struct block *y, gemmd_type type,
+                       int64_t rows, int64_t k)
+{
+    const bool is_complex = dtype_is_complex(type);
+    for (int row = 0; row < rows; row++)
+        for (int i = 0; i < k; i++) {
+            (type == GEMMD_S32 ? add_wrapping : add_multiple)(sums->real[row], x->real[i][row], y->real[i]);
+            if (!is_complex)
+                continue;
+            add_multiple(sums->real[row], -x->imaginary[i][row], y->imaginary[i]);
+            add_multiple(sums->imaginary[row], x->real[i][row], y->imaginary[i]);
+            add_multiple(sums->imaginary[row], x->imaginary[i][row], y->real[i]);
+        }
+}
+
+static void compute_block(const struct product *p, const struct work *work, struct range rows,
+                          struct range columns)
+{
+    static struct block x, y, sums; /* under the driver's lock */
+    const int64_t tile_k = p->geometry.tile_k, batch = work->batch;
+    const struct range k =
+        clip(work->step_begin * tile_k, (work->step_end - work->step_begin) * tile_k,
+             p->x.shape.columns > p->y.shape.columns ? p->x.shape.columns : p->y.shape.columns);
+    memset(sums.real, 0, (size_t)rows.count * sizeof sums.real[0]);
+    memset(sums.imaginary, 0, (size_t)rows.count * sizeof sums.real[0]);
+    for (int64_t i = k.first; i < k.first + k.count; i += BLOCK) {
+        const struct range part = clip(i, BLOCK, k.first + k.count);
+        load(&x, &p->x, batch * p->params.x_batch_step, p->geometry.parts, p->params.x_conjugate, rows, part);
+        load(&y, &p->y, batch * p->params.y_batch_step, p->geometry.parts, p->params.y_conjugate, columns,
+             part);
+        accumulate(&sums, &x, &y, p->x.type, rows.count, part.count);
+    }
+    const int pair = p->geometry.expansion;
+    for (int row = 0; row < rows.count; row++)
+        for (int column = 0; column < columns.count; column += pair) {
+            const double imaginary = pair == 2 ? sums.real[row][column + 1] : sums.imaginary[row][column];
+            epilogue_store(&p->epilogue, work->output, rows.first + row, (columns.first + column) / pair,
+                           __builtin_complex(sums.real[row][column], imaginary));
+        }
+}
+
+static void compute_tile(const struct product *p, const struct work *work)
+{
+    const struct epilogue_params *out = &p->params.epilogue;
+    const struct range rows = clip(work->row * p->tile_rows, p->tile_rows, out->rows);
+    const struct range columns =
+        clip(work->column * p->tile_columns, p->tile_columns, (int64_t)out->columns * p->geometry.expansion);
+    for (int64_t row = rows.first; row < rows.first + rows.count; row += BLOCK)
+        for (int64_t column = columns.first; column < columns.first + columns.count; column += BLOCK)
+            compute_block(p, work, clip(row, BLOCK, rows.first + rows.count),
+                          clip(column, BLOCK, columns.first + columns.count));
+}
+
+/* Whoever is given the start of a stream-K tile does all of it. */
+static void follow_schedule(const struct product *p)
+{
+    const struct schedule *schedule = &p->params.schedule;
+    struct work work;
+    for (unsigned unit = 0; unit < schedule->units; unit++)
+        for (struct cursor cursor = schedule_start(schedule, unit);
+             schedule_next(schedule, &cursor, &work);) {
+            const bool shared = work.tile < schedule->shared_tiles;
+            work.step_end = shared ? schedule->steps : work.step_end;
+            if (!shared || work.step_begin == 0)
+                compute_tile(p, &work);
+        }
+}
+
+static CUresult bind_view(const struct run *run, const struct product *p, bool is_x, int64_t batches,
+                          struct matrix *matrix)
+{
+    const struct gemm_params *params = &p->params;
+    const struct view view = is_x ? params->x : params->y;
+    const struct shape shape = {(batches - 1) * (is_x ? params->x_batch_step : params->y_batch_step) +
+                                    p->geometry.parts,
+                                is_x ? params->x_rows : params->y_rows, params->k};
+    CHECK(matrix_of_view(run, is_x ? "X" : "Y", view, p->geometry.stored, shape, matrix));
+    if (run->spec.family != FAMILY_SM80)
+        return CUDA_SUCCESS;
+    const bool k_major = is_x ? run->spec.x_k_major : run->spec.y_k_major;
+    const int64_t lines = k_major ? shape.rows : shape.columns, length = k_major ? shape.columns : shape.rows;
+    ASSUME(run, length == 1 || (k_major ? view.column_stride : view.row_stride) == 1);
+    ASSUME(run, lines == 1 || (k_major ? matrix->row_bytes : matrix->column_bytes) % CHUNK_BYTES == 0);
+    ASSUME(run,
+           view.address % CHUNK_BYTES == 0 && (shape.batches == 1 || matrix->batch_bytes % CHUNK_BYTES == 0));
+    return CUDA_SUCCESS;
+}
+
+static CUresult bind_maps(const struct run *run, const struct sm90_params *params, struct product *p)
+{
+    const struct kernel_spec *spec = &run->spec;
+    CHECK(matrix_of_map(run, "X", &params->x_map, p->geometry.stored, spec->x_k_major, &p->x));
+    CHECK(matrix_of_map(run, "Y", &params->y_map, p->geometry.stored, spec->y_k_major, &p->y));
+    if (params->out_mapped)
+        CHECK(matrix_of_map(run, "Out", &params->out_map, spec->output, true, &p->epilogue.out));
+    const size_t partial_bytes = (size_t)(p->tile_rows * p->tile_columns) * sizeof(float);
+    const size_t slots = (size_t)2 * p->params.schedule.sharing_units;
+    ASSUME(run, slots == 0 || spec->stream_k);
+    ASSUME(run, slots == 0 || memory_at(run->device, params->partials, slots * partial_bytes));
+    ASSUME(run, slots == 0 || memory_at(run->device, params->counters, sizeof params->nonce));
+    return CUDA_SUCCESS;
+}
+
+CUresult multiply_run(const struct run *run)
+{
+    const struct launch *launch = run->launch;
+    const bool mapped = run->spec.family == FAMILY_SM90;
+    struct sm90_params params = {0};
+    ASSUME(run, launch->parameter_bytes == (mapped ? sizeof params : sizeof params.gemm));
+    memcpy(mapped ? (void *)&params : &params.gemm, launch->parameters, launch->parameter_bytes);
+
+    struct product p = {.params = params.gemm,
+                        .geometry = spec_geometry(&run->spec),
+                        .tile_rows = run->spec.tile_m * run->spec.cluster_m,
+                        .tile_columns = run->spec.tile_n * run->spec.cluster_n};
+    const struct schedule *schedule = &p.params.schedule;
+    ASSUME(run, (int)launch->block[0] == p.geometry.threads && (int)launch->cluster == p.geometry.cluster);
+    ASSUME(run, (int)launch->shared_bytes >= p.geometry.shared_bytes);
+    ASSUME(run, launch->grid[0] == schedule->units * launch->cluster);
+    ASSUME(run, schedule->tiles_along && schedule->tiles_across && schedule->band && schedule->slices);
+
+    bool open = false;
+    const int64_t batches =
+        schedule->tiles / schedule->tiles_along / schedule->tiles_across / schedule->slices;
+    CHECK(gate_is_open(run, p.params.gate, &open));
+    CHECK(epilogue_prepare(run, &p.params.epilogue, batches, (int)schedule->slices, &p.epilogue));
+    if (mapped) {
+        CHECK(bind_maps(run, &params, &p));
+    } else {
+        CHECK(bind_view(run, &p, true, batches, &p.x));
+        CHECK(bind_view(run, &p, false, batches, &p.y));
+    }
+    if (open && setting("FAKE_CUDA_ARITHMETIC", 1))
+        follow_schedule(&p);
+    return CUDA_SUCCESS;
+}
