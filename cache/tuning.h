@@ -20,7 +20,8 @@ struct tuning_row {
     double microseconds; /* as measured */
 };
 
-/* Replaces the problem's earlier row. Fails, keeping nothing, if the file cannot be written. */
+/* Replaces the problem's earlier row; past TUNING_ROWS_MAX the oldest go. Fails, keeping nothing, if the file
+ * cannot be written. */
 gemmd_status cache_put_tuning(struct cache *cache, const struct tuning_scope *scope,
                               const struct tuning_row *row);
 

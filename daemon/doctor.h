@@ -3,6 +3,8 @@
 #ifndef GEMMD_DAEMON_DOCTOR_H
 #define GEMMD_DAEMON_DOCTOR_H
 
+#include <stdint.h>
+
 #define DOCTOR_ROLE "doctor" /* argv[1], followed by the daemon's own flags */
 
 /* As the daemon would have them, from its flags, environment and configuration file. Any may be NULL. */
@@ -10,6 +12,7 @@ struct doctor_settings {
     const char *nvrtc; /* as for compilers_find */
     const char *arch;
     const char *cache;
+    int64_t cache_limit_bytes; /* 0 for the default */
 };
 
 /* Returns the exit status: 0 if no problem is an error, else 1. */

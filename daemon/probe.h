@@ -42,6 +42,7 @@ struct probe_request {
     /* Without this, compilers are examined only if there is a GPU for them, which keeps a CPU daemon's start
      * quick. The others are still listed, with any problem that shows without loading them. */
     bool need_compilers;
+    bool change_nothing; /* for probe_machine: the cache is only read */
 };
 
 void probe_command(const struct probe_request *request, struct role_command *command);
@@ -50,6 +51,7 @@ gemmd_status probe_decode(const void *output, size_t bytes, struct probe_report 
 
 /* The probe's work, in this process, which must have one thread and is left with CUDA initialised. */
 void probe_machine(const struct probe_request *request, struct probe_report *report);
+void probe_driver(struct probe_report *report); /* its part about the driver and GPUs */
 
 /* toolchain_for_device, for one of the report's GPUs. */
 gemmd_status probe_toolchain(const struct probe_report *report, const struct probed_gpu *gpu,

@@ -20,4 +20,7 @@ struct role_command {
 int role_claim_output(void);
 bool role_write(int descriptor, const void *data, size_t bytes);
 
+/* For a role that was started by hand. Returns the exit status. */
+int role_refuse(const char *role);
+
 #endif

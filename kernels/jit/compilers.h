@@ -11,6 +11,7 @@
     "with --nvrtc"
 
 enum {
+    COMPILER_TRIALS_REVISION = 1, /* raised when the trials change, so that remembered results lapse */
     COMPILERS_MAX = 16,
     COMPILER_PATH_MAX = 1024,
     COMPILER_TARGETS_MAX = 64,
@@ -40,6 +41,9 @@ struct compilers {
  * one; where it is NULL or blank, the usual places are searched. A named path that holds no NVRTC is listed,
  * with its problem. */
 void compilers_find(const char *named, struct compilers *found);
+
+/* Notes the problems that show without loading a compiler, for those that will not be examined. */
+void compilers_check_files(struct compilers *compilers);
 
 uint64_t compiler_stamp(const char *path);
 

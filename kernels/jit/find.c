@@ -13,8 +13,11 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "proto/error.h"
+
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 #define LIBRARY "libnvrtc.so"
+#define BUILTINS "libnvrtc-builtins.so"
 
 struct search {
     struct compilers *found;
@@ -60,19 +63,37 @@ static uint64_t stamp_file(const char *path, uint64_t seed)
     return XXH64(facts, sizeof facts, seed);
 }
 
-uint64_t compiler_stamp(const char *path)
+static bool glob_builtins(const char *library, glob_t *builtins)
 {
     char real[PATH_MAX];
-    if (!realpath(path, real))
-        return 0;
-    uint64_t stamp = stamp_file(real, 0);
+    return realpath(library, real) &&
+           glob_below(real, (size_t)(strrchr(real, '/') - real), BUILTINS ".*", builtins);
+}
+
+uint64_t compiler_stamp(const char *path)
+{
+    uint64_t stamp = stamp_file(path, 0);
     glob_t builtins;
-    if (glob_below(real, (size_t)(strrchr(real, '/') - real), "libnvrtc-builtins.so.*", &builtins)) {
+    if (glob_builtins(path, &builtins)) {
         for (size_t i = 0; i < builtins.gl_pathc; i++)
             stamp = stamp_file(builtins.gl_pathv[i], stamp);
         globfree(&builtins);
     }
     return stamp;
+}
+
+void compilers_check_files(struct compilers *compilers)
+{
+    for (int i = 0; i < compilers->count; i++) {
+        struct compiler *compiler = &compilers->items[i];
+        glob_t builtins;
+        if (glob_builtins(compiler->path, &builtins)) {
+            globfree(&builtins);
+        } else if (!compiler->problem[0]) {
+            error_format("%s cannot compile: there is no " BUILTINS " beside it", compiler->path);
+            snprintf(compiler->problem, sizeof compiler->problem, "%s", error_message());
+        }
+    }
 }
 
 /* Links are kept, not resolved: an upgrade moves them, and is then noticed. */

@@ -1,6 +1,7 @@
 #include "kernels/jit/target.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "kernels/plan/gpu.h"
 
@@ -24,6 +25,14 @@ struct target_text cuda_name(int cuda)
     struct target_text name;
     snprintf(name.text, sizeof name.text, "%d.%d", cuda / 1000, cuda % 1000 / 10);
     return name;
+}
+
+int cuda_from_text(const char *version)
+{
+    char *end = NULL;
+    const long major = strtol(version, &end, 10);
+    const long minor = *end == '.' ? strtol(end + 1, NULL, 10) : -1;
+    return major > 0 && major < 1000 && minor >= 0 && minor < 100 ? (int)(major * 1000 + minor * 10) : 0;
 }
 
 bool target_equal(struct target a, struct target b)

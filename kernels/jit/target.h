@@ -22,6 +22,7 @@ struct target_text {
 struct target_text target_name(struct target target); /* "sm_90a", or "compute_80" for PTX */
 struct target_text cc_name(int cc);                   /* "9.0" */
 struct target_text cuda_name(int cuda);               /* "12.4" for 12040 */
+int cuda_from_text(const char *version);              /* 12040 for "12.4" or "12.4.127"; 0 for nonsense */
 
 bool target_equal(struct target a, struct target b);
 bool target_runs_on(struct target target, int cc);

@@ -43,7 +43,7 @@ gemmd_status driver_version_parse(const char *text, struct driver_version *drive
         for (int i = 0; i < RELEASE_COUNT && releases[i].driver <= numbers[0]; i++)
             driver->cuda = releases[i].cuda;
         if (by_cuda)
-            driver->cuda = numbers[0] * 1000 + numbers[1] * 10;
+            driver->cuda = cuda_from_text(text + strlen(DRIVER_BY_CUDA));
     }
     if (driver->cuda == 0)
         return FAIL(

@@ -1,0 +1,16 @@
+/* The tables, and how a database says whose it is. docs/cache.md describes the format. */
+#ifndef GEMMD_CACHE_SCHEMA_H
+#define GEMMD_CACHE_SCHEMA_H
+
+#include "cache/sql.h"
+
+/* Results beside SQLite's own. */
+enum { SCHEMA_EMPTY = -1, SCHEMA_NEWER = -2, SCHEMA_FOREIGN = -3 };
+
+/* SQLITE_OK for a database of this schema. Changes nothing. */
+int schema_check(sqlite3 *db);
+
+/* Makes the tables, unless another process just has. */
+int schema_create(sqlite3 *db);
+
+#endif
