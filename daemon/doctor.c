@@ -29,7 +29,7 @@ static json_t *text_or_null(const char *text)
     json_t *string = json_string(text);
     if (string)
         return string;
-    char ascii[ERROR_MESSAGE_MAX];
+    char ascii[2 * ERROR_MESSAGE_MAX];
     snprintf(ascii, sizeof ascii, "%s", text);
     for (char *at = ascii; *at; at++)
         *at = (char)(*at & 0x80 ? '?' : *at);
