@@ -27,13 +27,13 @@ blas: $(BUILD)/lib/libgemmd_blas.so
 examples: $(patsubst %.c,$(BUILD)/%,$(wildcard examples/*.c))
 
 $(BUILD)/bin/gemmd: $(BUILD)/obj/daemon/main.o $(call archives,daemon)
-	$(LINK) $(LIBRARIES)
+	$(LINK_DAEMON)
 
 $(BUILD)/bin/kctl: $(BUILD)/obj/client/kctl/main.o $(call archives,client/kctl)
 	$(LINK) $(LIBRARIES)
 
 $(BUILD)/lib/libgemmd.so.1: $(call objects,client/lib) $(call archives,client/lib) mk/base/libgemmd.map
-	$(LINK_SHARED) -Wl,--version-script=mk/base/libgemmd.map $(MSGPACK_STATIC) $(LIBC)
+	$(LINK_SHARED) -Wl,--version-script=mk/base/libgemmd.map,-Bsymbolic $(MSGPACK_STATIC) $(LIBC)
 
 $(BUILD)/lib/libgemmd.so: $(BUILD)/lib/libgemmd.so.1
 	@ln -sf $(<F) $@
@@ -41,8 +41,9 @@ $(BUILD)/lib/libgemmd.so: $(BUILD)/lib/libgemmd.so.1
 $(BUILD)/include/gemmd.h: proto/gemmd.h
 	@install -D -m 644 $< $@
 
-$(BUILD)/lib/libgemmd_blas.so: $(call objects,client/blas) $(LIBGEMMD)
-	$(LINK_SHARED) $(WITH_LIBGEMMD) $(LIBC)
+# It holds its own copy of libgemmd, so that it is one file to preload or to mount in a container.
+$(BUILD)/lib/libgemmd_blas.so: $(call objects,client/blas) $(call archives,client/lib) mk/base/blas.map
+	$(LINK_SHARED) -Wl,--version-script=mk/base/blas.map $(MSGPACK_STATIC) $(LIBC)
 
 # An example that calls the CUDA driver links against a stub, so that it builds where there is no driver.
 $(BUILD)/examples/%: $(BUILD)/obj/examples/%.o $(LIBGEMMD) | $(CUDA_STUB)

@@ -44,4 +44,4 @@ $(BUILD)/hooks/%.o: %.c $(BUILD)/obj/flags
 	$(COMPILE) -DGEMMD_TEST_HOOKS
 
 $(BUILD)/tests/gemmd-hooks: $(HOOKED:%.c=$(BUILD)/hooks/%.o) $$(call archives,daemon)
-	$(LINK) $(LIBRARIES)
+	$(LINK_DAEMON)

@@ -40,6 +40,16 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip(reason="no NVIDIA GPU"))
 
 
+def pytest_unconfigure(config):
+    """The last line is a plain count."""
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter and reporter.stats and not hasattr(config, "workerinput"):
+        passed, failed, errors, skipped = (
+            len(reporter.stats.get(outcome, ())) for outcome in ("passed", "failed", "error", "skipped")
+        )
+        reporter.write_line(f"{passed} passed, {failed + errors} failed, {skipped} skipped")
+
+
 def new_folder(stack):
     """Unlike tmp_path, short enough to hold a socket."""
     return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gemmd-", ignore_cleanup_errors=True)))

@@ -2,9 +2,9 @@
 
 DEPS ?= .deps
 PYTHON ?= $(DEPS)/venv/bin/python
-# The toolkit's headers, or else those that `make deps` takes from NVIDIA's wheels.
+# `make deps` takes cuda.h from NVIDIA's wheel only where no toolkit has one that is new enough.
 CUDA_INCLUDE ?= $(patsubst %/cuda.h,%,$(firstword \
-    $(wildcard $(addsuffix /include/cuda.h,$(CUDA_HOME) /usr/local/cuda) $(DEPS)/cuda/include/cuda.h)))
+    $(wildcard $(addsuffix /include/cuda.h,$(DEPS)/cuda $(CUDA_HOME) /usr/local/cuda))))
 
 CFLAGS ?= -O2 $(if $(STATIC),-g1,-g)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all \
@@ -32,10 +32,15 @@ LIBGEMMD := $(BUILD)/lib/libgemmd.so $(BUILD)/include/gemmd.h
 WITH_LIBGEMMD = -L$(BUILD)/lib -lgemmd -Wl,-rpath,'$$ORIGIN:$$ORIGIN/../lib'
 CUDA_STUB := $(BUILD)/obj/stub/libcuda.so.1
 
+VERSION := $(shell sed -n 's/^.define GEMMD_VERSION "\(.*\)"/\1/p' proto/gemmd.h)
+# For a make within make, unless the user has chosen.
+JOBS = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+
 # V=1 shows whole commands.
 RUN = $(if $(V),,@echo '  $@';) mkdir -p $(@D);
 COMPILE = $(RUN) $(CC) $(ALL_CFLAGS) -c $< -o $@
 LINK = $(RUN) $(CC) $(ALL_LDFLAGS) -o $@ $(filter %.o,$^) -Wl,--start-group $(filter %.a,$^) -Wl,--end-group
+LINK_DAEMON = $(LINK) $(LIBRARIES) -Wl,-u,gemmd_daemon_process,--export-dynamic-symbol=gemmd_daemon_process
 LINK_SHARED = $(LINK) -shared -Wl,-soname,$(@F),-z,defs,-z,nodelete
 
 # Rewrites a file only when its text changes, so that what depends on it is remade just then.
