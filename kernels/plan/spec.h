@@ -26,6 +26,8 @@ enum family {
 /* What a repack makes of an operand, and so what a tensor-core kernel reads. */
 enum form { FORM_COPY, FORM_WIDEN, FORM_SPLIT };
 
+enum { SPEC_STAGES_MAX = 16 };
+
 struct kernel_spec {
     enum family family;
     gemmd_type input; /* for a reduction, the type of the partial sums */
@@ -53,8 +55,12 @@ struct kernel_spec {
 /* A spec of one block, with the plain epilogue and the default output. */
 struct kernel_spec spec_make(enum family family, gemmd_type input);
 
+struct kernel_spec spec_repack(enum form form, gemmd_type input);
+
 const char *family_name(enum family family);
+const char *form_name(enum form form);
 bool spec_multiplies(const struct kernel_spec *spec); /* false for the helpers */
+gemmd_type spec_value_type(const struct kernel_spec *spec); /* that its epilogue computes in */
 
 void spec_name(const struct kernel_spec *spec, char name[KERNEL_NAME_MAX]);
 /* Takes only the exact name of a kernel that can be built. */
@@ -75,6 +81,7 @@ struct geometry {
     int tile_k;        /* stored elements */
     int threads, cluster;
     int warps_m, warps_n; /* that share a tile */
+    int register_blocks;  /* blocks that an SM must have registers for */
     int accumulators;     /* 32-bit registers a thread, those for promotion included */
     int chunk_n;          /* sm90: columns of one wgmma */
     bool promotes;        /* sums move from the tensor cores to f32 adds after every step */
@@ -85,6 +92,9 @@ struct geometry {
 };
 
 struct geometry spec_geometry(const struct kernel_spec *spec);
+
+/* Blocks that an SM holds at once. */
+int spec_resident_blocks(const struct geometry *geometry, const struct gpu *gpu);
 
 /* The most stages that the GPU has room for and that are of use. */
 int spec_most_stages(const struct kernel_spec *spec, const struct gpu *gpu);

@@ -1,0 +1,132 @@
+// From a sum to a result, for every family.
+// Defines: SUM (the accumulator's type), VALUE (the type that the epilogue computes in), OUTPUT, SWAPPED, SCALED,
+// ACTIVATION, and C_TYPE and BIAS_TYPE where there are such operands.
+#pragma once
+#include "common.cuh"
+
+enum class Activation { none, relu, silu, gelu, gelu_tanh };
+
+// Twice the argument of GELU's tanh is x * (GELU_LINEAR + GELU_CUBIC * x^2).
+constexpr f64 GELU_LINEAR = 1.5957691216057308, GELU_CUBIC = GELU_LINEAR * 0.044715;
+constexpr f64 SQRT_HALF = 0.70710678118654752;
+
+template <class T> INLINE T relu(T x)
+{
+    return x < 0 ? 0 : x; // keeps NaN
+}
+
+INLINE f32 times_sigmoid(f32 x, f32 of)
+{
+    return __fdividef(x, add(1.0f, __expf(-of)));
+}
+
+INLINE f64 times_sigmoid(f64 x, f64 of)
+{
+    return x / (1 + exp(-of));
+}
+
+INLINE f64 gelu(f64 x)
+{
+    return 0.5 * x * erfc(-SQRT_HALF * x);
+}
+
+INLINE f32 gelu(f32 x)
+{
+    if constexpr (sizeof(OUTPUT) == 4)
+        return multiply(multiply(0.5f, x), erfcf(multiply(f32(-SQRT_HALF), x)));
+    // A minimax fit of log2 of the normal distribution's tail beyond t: within 2e-6 of the tail, and within
+    // 5e-6 of its value up to t = 4. That is far inside a 16-bit rounding, at a third of erfcf's cost.
+    const f32 t = fminf(fabsf(x), 16);
+    f32 tail = multiply_add(3.35050356e-05f, t, -0.000761852635f);
+    tail = multiply_add(tail, t, 0.00800570338f);
+    tail = multiply_add(tail, t, -0.0531892047f);
+    tail = multiply_add(tail, t, -0.459036352f);
+    tail = multiply_add(tail, t, -1.15108446f);
+    tail = multiply_add(tail, t, -1.00000499f);
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(tail));
+    return multiply_add(-t, tail, relu(x));
+}
+
+template <class T> INLINE T activate_inline(T x)
+{
+    constexpr Activation which = Activation::ACTIVATION;
+    if constexpr (which == Activation::relu)
+        return relu(x);
+    else if constexpr (which == Activation::silu)
+        return times_sigmoid(x, x);
+    else if constexpr (which == Activation::gelu)
+        return gelu(x);
+    else if constexpr (which == Activation::gelu_tanh)
+        return times_sigmoid(x, multiply(x, multiply_add(T(GELU_CUBIC), multiply(x, x), T(GELU_LINEAR))));
+    else
+        return x;
+}
+
+// f64's exp and erfc are too long to repeat for each accumulator.
+template <class T> static __device__ __noinline__ T activate_by_call(T x)
+{
+    return activate_inline(x);
+}
+
+template <class T> INLINE T activate(T x)
+{
+    if constexpr (is_same<T, f64> && Activation::ACTIVATION > Activation::relu)
+        return activate_by_call(x);
+    else
+        return activate_inline(x);
+}
+
+template <class T> INLINE T scalar_value(const scalar &number)
+{
+    if constexpr (is_same<T, s32>)
+        return number.s32;
+    else if constexpr (is_same<T, f32>)
+        return number.f32[0];
+    else if constexpr (is_same<T, f64>)
+        return number.f64[0];
+    else if constexpr (is_same<T, cf32>)
+        return {number.f32[0], number.f32[1]};
+    else
+        return {number.f64[0], number.f64[1]};
+}
+
+template <class T> INLINE T scaled_by(T x, f32 scale)
+{
+    if constexpr (is_complex<T>)
+        return multiply(x, decltype(x.re)(scale));
+    else
+        return multiply(x, T(scale));
+}
+
+INLINE f32 scale_at(const view &scales, u32 batch, int row, int column)
+{
+    return scales.address ? global(element<f32>(scales, batch, row, column)) : 1;
+}
+
+// Takes coordinates past the edge too, and then reads the edge's operands, so that callers need no branch.
+INLINE VALUE finish(const epilogue_params &p, SUM sum, u32 batch, int row, int column)
+{
+    row = min(row, p.rows - 1), column = min(column, p.columns - 1);
+    VALUE value = VALUE(sum);
+    if constexpr (SCALED) {
+        value = scaled_by(value, scale_at(p.x_scale, batch, row, 0));
+        value = scaled_by(value, scale_at(p.y_scale, batch, 0, column));
+    }
+#ifdef BIAS_TYPE
+    const BIAS_TYPE *bias = element<BIAS_TYPE>(p.bias, batch, SWAPPED ? row : 0, SWAPPED ? 0 : column);
+    value = multiply_add(scalar_value<VALUE>(p.alpha), value, VALUE(widen(global(bias))));
+#else
+    value = multiply(scalar_value<VALUE>(p.alpha), value);
+#endif
+#ifdef C_TYPE
+    const VALUE c = VALUE(widen(global(element<C_TYPE>(p.c, batch, row, column))));
+    value = multiply_add(scalar_value<VALUE>(p.beta), c, value);
+#endif
+    return activate(value);
+}
+
+INLINE void store(const epilogue_params &p, VALUE value, u32 batch, int row, int column)
+{
+    if (row < p.rows && column < p.columns)
+        global(element<OUTPUT>(p.out, batch, row, column)) = narrow<OUTPUT>(value);
+}

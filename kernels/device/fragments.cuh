@@ -1,0 +1,97 @@
+// The epilogue over tensor-core accumulators. Both mma.sync and wgmma leave a warp's 16 x 8 results as four
+// registers a lane: rows lane / 4 and lane / 4 + 8, columns 2 * (lane % 4) and the next.
+#pragma once
+#include "epilogue.cuh"
+
+// A split cf32 product is a real one whose pairs of columns are complex numbers.
+constexpr bool PAIRED = is_same<SUM, cf32>;
+template <class T> struct Unpaired {
+    using Type = T;
+};
+template <> struct Unpaired<cf32> {
+    using Type = f32;
+};
+using Sum = Unpaired<SUM>::Type;
+using Value = Unpaired<VALUE>::Type;
+using Output = Unpaired<OUTPUT>::Type;
+
+// The corner of a warp's fragment, in the columns that the tensor cores see.
+struct Place {
+    u32 batch;
+    int row, column;
+};
+
+template <class S, class V> INLINE void finish_fragment(const epilogue_params &p, const S *sums, V *values, Place at)
+{
+    const int lane = threadIdx.x % 32;
+    UNROLL for (int half = 0; half < 2; half++) {
+        const int row = at.row + lane / 4 + 8 * half, column = at.column + lane % 4 * 2;
+        if constexpr (PAIRED && is_same<S, f32>) {
+            const auto value = finish(p, Complex<S>{sums[2 * half], sums[2 * half + 1]}, at.batch, row, column / 2);
+            values[2 * half] = value.re, values[2 * half + 1] = value.im;
+        } else {
+            values[2 * half] = finish(p, sums[2 * half], at.batch, row, column);
+            values[2 * half + 1] = finish(p, sums[2 * half + 1], at.batch, row, column + 1);
+        }
+    }
+}
+
+// Two neighbouring results, as one store can move them.
+template <class T> struct alignas(sizeof(T) < 8 ? 2 * sizeof(T) : 16) Pair {
+    T first, second;
+};
+
+template <class V> INLINE Pair<Output> narrow_both(V first, V second)
+{
+    if constexpr (sizeof(Output) < 4) {
+        const u32 bits = narrow_pair<Output>(first, second);
+        Pair<Output> pair;
+        memcpy(&pair, &bits, sizeof pair);
+        return pair;
+    } else {
+        return {Output(first), Output(second)};
+    }
+}
+
+// Whether a tile of this size is all inside Out, and every even column of it starts an aligned Pair.
+INLINE bool takes_pairs(const epilogue_params &p, Place corner, int rows, int columns)
+{
+    const u64 offsets = p.out.address | (p.out.row_stride | p.out.batch_stride) * sizeof(OUTPUT);
+    return p.out.column_stride == 1 && offsets % alignof(Pair<Output>) == 0 && corner.row + rows <= p.rows &&
+           (corner.column + columns) / (PAIRED ? 2 : 1) <= p.columns;
+}
+
+// Straight from registers to any strides.
+template <bool by_pairs, class V> INLINE void store_fragment(const epilogue_params &p, const V *values, Place at)
+{
+    const int lane = threadIdx.x % 32;
+    UNROLL for (int half = 0; half < 2; half++) {
+        const int row = at.row + lane / 4 + 8 * half, column = at.column + lane % 4 * 2;
+        const V first = values[2 * half], second = values[2 * half + 1];
+        if constexpr (by_pairs) {
+            Output *to = reinterpret_cast<Output *>(element<OUTPUT>(p.out, at.batch, row, 0)) + column;
+            global(reinterpret_cast<Pair<Output> *>(to)) = narrow_both(first, second);
+        } else if constexpr (PAIRED && is_same<V, f32>) {
+            store(p, Complex<V>{first, second}, at.batch, row, column / 2);
+        } else {
+            store(p, first, at.batch, row, column);
+            store(p, second, at.batch, row, column + 1);
+        }
+    }
+}
+
+// A warp's 16 rows by 8 * count columns.
+template <int count> INLINE void store_fragments(const epilogue_params &p, const Sum *sums, Place at)
+{
+    // All of C is read before any of D is written: they may be one matrix, so loads cannot pass stores.
+    Value values[4 * count];
+    UNROLL for (int i = 0; i < count; i++)
+        finish_fragment(p, sums + 4 * i, values + 4 * i, {at.batch, at.row, at.column + 8 * i});
+    if (takes_pairs(p, at, 16, 8 * count)) {
+        UNROLL for (int i = 0; i < count; i++)
+            store_fragment<true>(p, values + 4 * i, {at.batch, at.row, at.column + 8 * i});
+    } else {
+        UNROLL for (int i = 0; i < count; i++)
+            store_fragment<false>(p, values + 4 * i, {at.batch, at.row, at.column + 8 * i});
+    }
+}

@@ -1,0 +1,79 @@
+// Moves tiles from global to shared memory by cp.async, for the sm80 family. Operands are aligned to 16 bytes.
+// Defines: STORED, TILE_K, THREADS.
+#pragma once
+#include "common.cuh"
+
+// Copies the first `bytes` of 16, and zeroes the rest.
+INLINE void copy_chunk(u32 to, const u8 *from, int bytes)
+{
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+#else
+    LooseBytes<1> chunk;
+    if (bytes == 16)
+        chunk.load(from);
+    else
+        chunk.gather<sizeof(STORED)>(from, sizeof(STORED), bytes / sizeof(STORED));
+    asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(chunk.words[0]), "r"(chunk.words[1]),
+                 "r"(chunk.words[2]), "r"(chunk.words[3])
+                 : "memory");
+#endif
+}
+
+INLINE void commit_copies()
+{
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// Until all but the last `pending` commits of the whole block have landed.
+template <int pending> INLINE void await_copies()
+{
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
+#endif
+    __syncthreads();
+}
+
+// One operand's tile: `rows` x TILE_K, in lines along its contiguous dimension. Lines have `padding` bytes after
+// them, or without it are swizzled, so that fragments load with no bank conflict.
+template <bool k_major, int rows, int padding> struct Tile {
+    static constexpr int SIZE = sizeof(STORED);
+    static constexpr int LINES = k_major ? rows : TILE_K, LINE_BYTES = (k_major ? TILE_K : rows) * SIZE;
+    static constexpr int CHUNKS = LINE_BYTES / 16, LINES_AT_ONCE = THREADS / CHUNKS;
+    static constexpr int BYTES = LINES * (LINE_BYTES + padding);
+    static_assert(THREADS % CHUNKS == 0 && LINES % LINES_AT_ONCE == 0, "threads divide the tile evenly");
+    static_assert(padding || CHUNKS % 8 == 0, "the swizzle spans 128 bytes");
+
+    const u8 *corner; // this thread's first chunk, at k = 0
+    s64 pitch, part_stride;
+    int rows_left, k;
+
+    INLINE u32 offset(int line, int chunk)
+    {
+        return line * (LINE_BYTES + padding) + (padding ? chunk : chunk ^ line % 8) * 16;
+    }
+
+    METHOD Tile(const view &matrix, u32 batch, int row, int all_rows, int all_k)
+        : pitch((k_major ? matrix.row_stride : matrix.column_stride) * SIZE), part_stride(matrix.batch_stride * SIZE),
+          rows_left(all_rows - row), k(all_k)
+    {
+        corner = reinterpret_cast<const u8 *>(element<STORED>(matrix, batch, row, 0)) +
+                 threadIdx.x / CHUNKS * pitch + threadIdx.x % CHUNKS * 16;
+    }
+
+    // Starts the `portion`-th of `portions` of the copy, so that it can be spread among the multiplies.
+    template <int portions> METHOD void copy(u32 to, int step, int part, int portion) const
+    {
+        constexpr int TURNS = LINES / LINES_AT_ONCE;
+        const int line = threadIdx.x / CHUNKS, chunk = threadIdx.x % CHUNKS, k_left = k - step * TILE_K;
+        const int lines_left = (k_major ? rows_left : k_left) - line;
+        const int length = min(k_major ? k_left : rows_left, LINE_BYTES / SIZE);
+        const int bytes = max(0, min(16, length * SIZE - chunk * 16));
+        const u8 *from = corner + part * part_stride + step * (k_major ? LINE_BYTES : TILE_K * pitch);
+        UNROLL for (int turn = portion * TURNS / portions; turn < (portion + 1) * TURNS / portions; turn++)
+            copy_chunk(to + offset(line + turn * LINES_AT_ONCE, chunk), from + turn * LINES_AT_ONCE * pitch,
+                       turn * LINES_AT_ONCE < lines_left ? bytes : 0);
+    }
+};

@@ -1,0 +1,100 @@
+// Stores a warp's 16 x TILE_N results to contiguous rows, through shared memory of the warp's own, so that it
+// waits for no other warp and the copy engine does the writing.
+// Defines: TILE_N, STAGING_BYTES, STRIP_BYTES.
+#pragma once
+#include "fragments.cuh"
+#include "hopper.cuh"
+
+constexpr int OUTPUT_BYTES = sizeof(Output);
+// Copying by rows needs 16 more bytes for each of 8 rows, to line them up with global memory.
+constexpr int STAGING_STRIDE = STAGING_BYTES + 8 * 16;
+
+struct Staging {
+    u8 *memory; // of all warps, aligned to 1024
+    int warp;
+    u32 strips = 0;
+
+    // By tensor map, in swizzled strips of STRIP_BYTES a row.
+    METHOD void store_strips(const sm90_params &p, const Sum *sums, Place at)
+    {
+        constexpr int WIDTH = STRIP_BYTES ? STRIP_BYTES : 128, COLUMNS = WIDTH / OUTPUT_BYTES;
+        constexpr int BUFFERS = STAGING_BYTES / (16 * WIDTH);
+        const int lane = threadIdx.x % 32;
+        auto swizzled = [](int row, int byte) { return row * WIDTH + (byte ^ (row * WIDTH / 128 % (WIDTH / 16) * 16)); };
+        UNROLL for (int strip = 0; strip < TILE_N / COLUMNS; strip++, strips++) {
+            Value values[COLUMNS / 2];
+            UNROLL for (int i = 0; i < COLUMNS / 8; i++)
+                finish_fragment(p.gemm.epilogue, sums + strip * COLUMNS / 2 + 4 * i, values + 4 * i,
+                                {at.batch, at.row, at.column + strip * COLUMNS + 8 * i});
+            u8 *buffer = memory + warp * STAGING_BYTES + strips % BUFFERS * 16 * WIDTH;
+            if (lane == 0)
+                await_stores<BUFFERS - 1>();
+            __syncwarp();
+            if constexpr (OUTPUT_BYTES == 2) {
+                UNROLL for (int i = 0; i < COLUMNS / 16; i++)
+                    store_matrices(shared_address(buffer) + swizzled(lane % 16, 32 * i + lane / 16 * 16), values + 8 * i);
+            } else {
+                UNROLL for (int i = 0; i < COLUMNS / 4; i++) {
+                    const int offset = swizzled(lane / 4 + i % 2 * 8, (i / 2 * 8 + lane % 4 * 2) * OUTPUT_BYTES);
+                    *reinterpret_cast<Pair<Output> *>(buffer + offset) = narrow_both(values[2 * i], values[2 * i + 1]);
+                }
+            }
+            publish_to_copy_engine();
+            if (lane == 0)
+                store_box(p.out_map, {at.column + strip * COLUMNS, at.row, int(at.batch)}, shared_address(buffer));
+        }
+    }
+
+    // At any alignment. Each row is staged at the offset from 16 bytes that it has in global memory, so that
+    // the copy engine can take all of it but the two ends. Four lanes hold a row.
+    METHOD void store_rows(const epilogue_params &p, const Sum *sums, Place at)
+    {
+        constexpr int MOST = STAGING_BYTES / 8 / OUTPUT_BYTES, COLUMNS = TILE_N < MOST ? TILE_N : MOST;
+        constexpr int PIECES = (TILE_N + COLUMNS - 1) / COLUMNS;
+        const int lane = threadIdx.x % 32;
+        UNROLL for (int turn = 0; turn < 2 * PIECES; turn++) {
+            const int half = turn % 2, first = turn / 2 * COLUMNS, width = min(COLUMNS, TILE_N - first);
+            const int row = at.row + 8 * half + lane / 4;
+            Output *to = reinterpret_cast<Output *>(element<OUTPUT>(p.out, at.batch, row, 0)) + at.column + first;
+            const u32 offset = u64(to) % 16;
+            Output *line = reinterpret_cast<Output *>(memory + warp * STAGING_STRIDE + lane / 4 * (STAGING_STRIDE / 8) + offset);
+            await_stores<0>();
+            __syncwarp();
+            UNROLL for (int i = 0; i < width / 8; i++) {
+                Value values[4];
+                finish_fragment(p, sums + first / 2 + 4 * i, values, {at.batch, at.row, at.column + first + 8 * i});
+                const Pair<Output> pair = narrow_both(values[2 * half], values[2 * half + 1]);
+                line[8 * i + lane % 4 * 2] = pair.first;
+                line[8 * i + lane % 4 * 2 + 1] = pair.second;
+            }
+            publish_to_copy_engine();
+            const int inside = min(width, p.columns * (PAIRED ? 2 : 1) - at.column - first);
+            copy_row(to, line, row < p.rows ? max(inside, 0) : 0);
+        }
+    }
+
+  private:
+    template <class V> INLINE void store_matrices(u32 to, const V *v)
+    {
+        asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(to),
+                     "r"(narrow_pair<Output>(v[0], v[1])), "r"(narrow_pair<Output>(v[2], v[3])),
+                     "r"(narrow_pair<Output>(v[4], v[5])), "r"(narrow_pair<Output>(v[6], v[7]))
+                     : "memory");
+    }
+
+    INLINE void copy_row(Output *to, const Output *line, int count)
+    {
+        constexpr int PER_CHUNK = 16 / OUTPUT_BYTES;
+        const int head = min(count, int(-u32(u64(to)) % 16 / OUTPUT_BYTES));
+        const int body = (count - head) / PER_CHUNK * PER_CHUNK;
+        if (threadIdx.x % 4 == 0 && body)
+            store_bytes(to + head, shared_address(line + head), body * OUTPUT_BYTES);
+        UNROLL for (int turn = 0; turn < PER_CHUNK / 4; turn++) {
+            const int i = 4 * turn + threadIdx.x % 4;
+            if (i < head)
+                global(to + i) = line[i];
+            if (head + body + i < count)
+                global(to + head + body + i) = line[head + body + i];
+        }
+    }
+};

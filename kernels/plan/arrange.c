@@ -1,0 +1,163 @@
+#include "kernels/plan/arrange.h"
+
+#include <limits.h>
+
+#include "kernels/plan/arithmetic.h"
+#include "kernels/plan/shapes.h"
+#include "proto/dtype.h"
+
+/* Stream-K cuts no shorter pieces: each costs a partial tile written and read. */
+enum { SHARED_STEPS_MIN = 4, SHARERS_OF_A_TILE_MAX = 8 };
+/* Under this k, the parts that a split product drops would take up too much of SGEMM's error bound. */
+enum { SPLIT_K_MIN = 32 };
+
+int max_blocks_for(const struct gpu *gpu, int max_sms)
+{
+    /* The GPU spreads blocks over its SMs before it stacks them, so only their count limits the SMs. */
+    return max_sms > 0 && max_sms < gpu->sm_count ? max_sms : INT_MAX;
+}
+
+static struct source source_of(const struct arrangement *a, enum operand_id id, bool k_major, int expansion)
+{
+    const struct side side = side_of(a->problem, id);
+    const int size = dtype_bytes(a->geometry.stored);
+    const int64_t length = k_major ? a->k : side.rows, lines = k_major ? side.rows : a->k;
+    const int64_t step = k_major ? side.k_stride : side.row_stride, pitch = (k_major ? side.row_stride : side.k_stride) * size;
+    const bool aligned = a->problem->operands[id].alignment >= 16 && (lines == 1 || pitch % 16 == 0) &&
+                         side.batch_stride * size % 16 == 0;
+    const bool usable = a->geometry.form == FORM_COPY && (step == 1 || length == 1) && (aligned || a->spec.family == FAMILY_SKINNY);
+    struct source source = {side, k_major, !usable && a->spec.family != FAMILY_PORTABLE, side.rows * expansion, pitch};
+    /* Lines that start on L2's own 128 bytes load faster. */
+    if (source.repacked || lines == 1)
+        source.pitch = round_up(length * size, length * size >= 512 ? 128 : 16);
+    return source;
+}
+
+static bool same_function(const struct kernel_spec *a, const struct kernel_spec *b)
+{
+    return a->output == b->output && a->c_type == b->c_type && a->bias_type == b->bias_type && a->scaled == b->scaled &&
+           a->activation == b->activation;
+}
+
+static const char *mismatch(const struct arrangement *a, int slices)
+{
+    const struct problem *problem = a->problem;
+    const struct kernel_spec *spec = &a->spec, needed = spec_for_problem(spec->family, problem, spec->swapped);
+    if (!spec_multiplies(spec))
+        return "it is a helper, and multiplies nothing";
+    if (spec->input != needed.input)
+        return "it multiplies another type";
+    if (spec->tf32 && !needed.tf32)
+        return "it rounds to tf32, which was not asked for";
+    if (a->geometry.form == FORM_SPLIT && problem->precision == GEMMD_PRECISION_STRICT)
+        return "strict precision allows no tensor cores";
+    if (a->geometry.form == FORM_SPLIT && problem->k < SPLIT_K_MIN)
+        return "split f32 keeps SGEMM's error bound only from k = 32";
+    if (slices > 1)
+        return spec->stream_k ? "stream-K divides k by itself, and takes no slices" : NULL;
+    if (!same_function(spec, &needed))
+        return "its output type or its epilogue is not the problem's";
+    const struct operand *d = &problem->operands[OPERAND_D];
+    if (spec->family == FAMILY_SM90 && !spec->direct && spec->swapped != (d->layout == GEMMD_COLUMN_MAJOR))
+        return spec->swapped ? "it stores D by columns" : "it stores D by rows";
+    return NULL;
+}
+
+/* A store by tensor map moves whole 16-byte pieces. */
+static bool can_map_out(const struct arrangement *a)
+{
+    const struct operand *d = &a->problem->operands[OPERAND_D];
+    const int size = dtype_bytes(a->spec.output);
+    if (a->geometry.strip_bytes == 0 || a->y.side.rows * size % 16)
+        return false;
+    return a->schedule.slices > 1 ||
+           (d->alignment >= 16 && d->ld * size % 16 == 0 && (a->problem->batch == 1 || d->batch_stride * size % 16 == 0));
+}
+
+int64_t arrangement_capacity(const struct arrangement *a)
+{
+    const int cluster = a->geometry.cluster;
+    const int64_t one_each = cluster > 1 ? a->gpu->active_clusters[cluster] : a->gpu->sm_count;
+    return smaller(one_each * spec_resident_blocks(&a->geometry, a->gpu), a->max_blocks / cluster);
+}
+
+/* The tiles that do not fill a last wave are shared; with few of them, a whole wave joins them, so that each tile
+ * has few parts. */
+static void share_tiles(struct schedule *s, int64_t capacity)
+{
+    int64_t shared = s->tiles % capacity;
+    if (shared > 0 && shared * 3 < capacity && s->tiles > capacity)
+        shared += capacity;
+    const int64_t steps = shared * s->steps;
+    if (steps > INT_MAX)
+        shared = 0;
+    s->shared_tiles = (unsigned)shared;
+    s->sharing_units = (unsigned)smaller(smaller(capacity, shared * SHARERS_OF_A_TILE_MAX), larger(shared, steps / SHARED_STEPS_MIN));
+    s->units = s->tiles > shared ? (unsigned)smaller(capacity, s->tiles) : s->sharing_units;
+}
+
+static const char *assign_units(struct arrangement *a)
+{
+    struct schedule *s = &a->schedule;
+    const int64_t capacity = arrangement_capacity(a);
+    if (capacity == 0)
+        return "its cluster needs more SMs than are allowed";
+    if (a->spec.split > 1) {
+        if (s->steps / s->slices < (unsigned)a->spec.split)
+            return "k has fewer steps than the blocks that would divide it";
+        if ((int64_t)s->tiles * a->spec.split > a->max_blocks)
+            return "split-K needs a cluster for each tile, which is more SMs than are allowed";
+        s->units = s->tiles;
+    } else if (a->spec.stream_k) {
+        share_tiles(s, capacity);
+    } else if (a->spec.family == FAMILY_SM90) {
+        /* No more units than make the same number of waves: the rest would only draw power. */
+        s->units = (unsigned)divide_up(s->tiles, divide_up(s->tiles, capacity));
+    } else {
+        s->units = (unsigned)smaller(s->tiles, a->max_blocks);
+    }
+    return NULL;
+}
+
+/* A wave reads least when it is about as tall as it is wide. */
+static void order_tiles(struct arrangement *a, const struct choice *wanted, int64_t tiles_m, int64_t tiles_n)
+{
+    struct schedule *s = &a->schedule;
+    s->along_m = wanted->raster == RASTER_AUTO ? a->x.rows > a->y.rows : wanted->raster == RASTER_ALONG_M;
+    s->tiles_along = (unsigned)(s->along_m ? tiles_m : tiles_n);
+    s->tiles_across = (unsigned)(s->along_m ? tiles_n : tiles_m);
+    const int64_t height = (int64_t)a->spec.tile_m * a->spec.cluster_m, width = (int64_t)a->spec.tile_n * a->spec.cluster_n;
+    const int64_t across = s->along_m ? width : height, wave_area = arrangement_capacity(a) * height * width;
+    int64_t band = 1;
+    while (band < CHOICE_SWIZZLE_MAX && band * across * band * across < wave_area * 7 / 8)
+        band++;
+    band = divide_up(s->tiles_across, larger(1, (s->tiles_across + band / 2) / band));
+    s->band = (unsigned)smaller(wanted->swizzle ? wanted->swizzle : smaller(band, CHOICE_SWIZZLE_MAX), s->tiles_across);
+}
+
+const char *arrange(const struct problem *problem, const struct gpu *gpu, int max_sms, const struct kernel_spec *spec,
+                    const struct choice *wanted, struct arrangement *a)
+{
+    const int slices = wanted->slices > 1 ? wanted->slices : 1;
+    *a = (struct arrangement){.problem = problem, .gpu = gpu, .max_blocks = max_blocks_for(gpu, max_sms)};
+    a->spec = slices > 1 ? spec_for_slices(spec, gpu) : *spec;
+    a->geometry = spec_geometry(&a->spec);
+    const char *refusal = mismatch(a, slices);
+    if (refusal || (refusal = spec_misfit(&a->spec, gpu)))
+        return refusal;
+
+    a->k = problem->k * a->geometry.expansion;
+    a->x = source_of(a, spec->swapped ? OPERAND_B : OPERAND_A, spec->x_k_major, 1);
+    a->y = source_of(a, spec->swapped ? OPERAND_A : OPERAND_B, spec->y_k_major, a->geometry.expansion);
+    const int64_t tiles_m = divide_up(a->x.rows, (int64_t)spec->tile_m * spec->cluster_m);
+    const int64_t tiles_n = divide_up(a->y.rows, (int64_t)spec->tile_n * spec->cluster_n);
+    const int64_t tiles = tiles_m * tiles_n * problem->batch * slices, steps = divide_up(a->k, a->geometry.tile_k);
+    if (larger(larger(a->k, a->y.rows), larger(tiles, problem->batch * a->geometry.parts)) > PROBLEM_EXTENT_MAX)
+        return "it would count more than 2^31 tiles, rows or batches";
+    if (slices > steps)
+        return "k has fewer steps than slices";
+    a->schedule = (struct schedule){.tiles = (unsigned)tiles, .steps = (unsigned)steps, .slices = (unsigned)slices};
+    a->out_mapped = can_map_out(a);
+    order_tiles(a, wanted, tiles_m, tiles_n);
+    return assign_units(a);
+}

@@ -1,0 +1,185 @@
+#include <string.h>
+
+#include "kernels/plan/arithmetic.h"
+#include "kernels/plan/choose.h"
+#include "kernels/plan/cost.h"
+#include "kernels/plan/shapes.h"
+#include "proto/error.h"
+
+static const struct plan_limits no_limits;
+
+/* An element's sum depends on how k is cut and on which instruction adds each piece, not on the tile's size. */
+static uint64_t summation_of(const struct arrangement *a)
+{
+    /* Stream-K cuts k by the count of tiles; one unfit value takes a whole split product to another kernel. */
+    if (a->spec.stream_k || a->geometry.form == FORM_SPLIT)
+        return 0;
+    const uint64_t parts = a->spec.family == FAMILY_SKINNY ? a->geometry.threads / 32 : a->spec.split;
+    const uint64_t kind = 1 + a->spec.family * 4U + a->spec.swapped * 2U + a->spec.tf32;
+    return kind | parts << 8 | (uint64_t)a->schedule.slices << 16;
+}
+
+static bool is_listed(const struct plan_limits *limits, const struct kernel_spec *spec)
+{
+    char name[KERNEL_NAME_MAX];
+    spec_name(spec, name);
+    for (int i = 0; i < limits->kernel_count; i++)
+        if (strcmp(name, limits->kernels[i]) == 0)
+            return true;
+    return false;
+}
+
+struct search {
+    const struct problem *problem;
+    const struct gpu *gpu;
+    const struct plan_limits *limits;
+    struct choice wanted;
+    candidate_visitor *visit; /* NULL when only the best is sought */
+    void *context;
+    struct arrangement best;
+    double least;
+    const char *refusal;
+};
+
+static const char *arrange_within(const struct search *search, const struct kernel_spec *spec, const struct choice *wanted,
+                                  struct arrangement *a)
+{
+    const struct plan_limits *limits = search->limits;
+    const char *refusal = arrange(search->problem, search->gpu, limits->max_sms, spec, wanted, a);
+    if (!refusal && limits->summation && summation_of(a) != limits->summation)
+        return "it adds the terms in another order";
+    if (!refusal && limits->kernel_count && !is_listed(limits, &a->spec))
+        return "it is not among the kernels that were built";
+    return refusal;
+}
+
+static struct candidate candidate_of(const struct arrangement *a)
+{
+    struct candidate candidate = {.choice = {.slices = (int)a->schedule.slices,
+                                             .raster = a->schedule.along_m ? RASTER_ALONG_M : RASTER_ALONG_N,
+                                             .swizzle = (int)a->schedule.band},
+                                  .microseconds = cost_microseconds(a),
+                                  .summation = summation_of(a)};
+    spec_name(&a->spec, candidate.choice.kernel);
+    return candidate;
+}
+
+static void consider(struct search *search, const struct kernel_spec *spec, int slices)
+{
+    struct choice wanted = search->wanted;
+    wanted.slices = slices;
+    struct arrangement a;
+    const char *refusal = arrange_within(search, spec, &wanted, &a);
+    if (search->visit) {
+        struct candidate candidate = refusal ? (struct candidate){.choice = wanted} : candidate_of(&a);
+        spec_name(&a.spec, candidate.choice.kernel);
+        search->visit(&candidate, refusal, search->context);
+    } else if (refusal) {
+        search->refusal = refusal;
+    } else {
+        const double microseconds = cost_microseconds(&a);
+        if (microseconds < search->least) {
+            search->least = microseconds;
+            search->best = a;
+        }
+    }
+}
+
+/* Slices are for a deep product whose tiles are too few to fill the GPU. */
+static int useful_slices(const struct search *search, const struct kernel_spec *spec)
+{
+    enum { STEPS_PER_SLICE_MIN = 4 };
+    struct arrangement a;
+    if (spec->stream_k || spec->pingpong || spec->split > 1 ||
+        arrange(search->problem, search->gpu, search->limits->max_sms, spec, &(struct choice){0}, &a))
+        return 1;
+    const int64_t warps_on_k = spec->family == FAMILY_SKINNY ? a.geometry.threads / 32 : 1;
+    const int64_t most = smaller(CHOICE_SLICES_MAX, a.schedule.steps / (STEPS_PER_SLICE_MIN * warps_on_k));
+    return (int)smaller(most, arrangement_capacity(&a) / a.schedule.tiles);
+}
+
+static void consider_spec(const struct kernel_spec *spec, void *context)
+{
+    struct search *search = context;
+    const int fixed = search->limits->summation ? (int)(search->limits->summation >> 16) : search->wanted.slices;
+    consider(search, spec, fixed ? fixed : 1);
+    const int slices = fixed ? 1 : useful_slices(search, spec);
+    if (slices > 1)
+        consider(search, spec, slices);
+}
+
+static void search_all(struct search *search)
+{
+    if (search->limits->kernel_count == 0)
+        shapes_for_problem(search->problem, search->gpu, consider_spec, search);
+    for (int i = 0; i < search->limits->kernel_count; i++) {
+        struct kernel_spec spec;
+        if (spec_parse(search->limits->kernels[i], &spec) == GEMMD_OK && spec_multiplies(&spec))
+            consider_spec(&spec, search);
+    }
+}
+
+/* With nothing to multiply, only the epilogue runs. */
+static struct candidate trivial_candidate(const struct problem *problem)
+{
+    struct candidate candidate = {.choice = {.slices = 1}};
+    const bool by_columns = problem->operands[OPERAND_D].layout == GEMMD_COLUMN_MAJOR;
+    const struct kernel_spec spec = spec_for_problem(FAMILY_REDUCE, problem, by_columns);
+    spec_name(&spec, candidate.choice.kernel);
+    return candidate;
+}
+
+void planner_candidates(const struct problem *problem, const struct gpu *gpu, const struct plan_limits *limits,
+                        candidate_visitor *visit, void *context)
+{
+    struct search search = {problem, gpu, limits ? limits : &no_limits, .visit = visit, .context = context};
+    if (problem_uses(problem, OPERAND_A)) {
+        search_all(&search);
+    } else {
+        const struct candidate candidate = trivial_candidate(problem);
+        visit(&candidate, NULL, context);
+    }
+}
+
+static gemmd_status check_wanted(const struct choice *wanted)
+{
+    if (wanted->slices < 0 || wanted->slices > CHOICE_SLICES_MAX)
+        return FAIL(GEMMD_ERROR_LIMIT, "%d slices of k: the most is %d", wanted->slices, CHOICE_SLICES_MAX);
+    if (wanted->swizzle < 0 || wanted->swizzle > CHOICE_SWIZZLE_MAX)
+        return FAIL(GEMMD_ERROR_LIMIT, "a swizzle of %d tiles: the most is %d", wanted->swizzle, CHOICE_SWIZZLE_MAX);
+    if ((unsigned)wanted->raster > RASTER_ALONG_N)
+        return FAIL(GEMMD_ERROR_INVALID, "unknown raster order %d", (int)wanted->raster);
+    return GEMMD_OK;
+}
+
+gemmd_status choose_arrangement(const struct problem *problem, const struct gpu *gpu, const struct plan_limits *limits,
+                                const struct choice *wanted, struct arrangement *chosen)
+{
+    struct search search = {problem, gpu, limits ? limits : &no_limits, .least = 1e300, .refusal = "there is none for its types"};
+    if (wanted)
+        search.wanted = *wanted;
+    TRY(check_wanted(&search.wanted));
+    if (search.wanted.kernel[0]) {
+        struct kernel_spec spec;
+        TRY(spec_parse(search.wanted.kernel, &spec));
+        const char *refusal = arrange_within(&search, &spec, &search.wanted, chosen);
+        return refusal ? FAIL(GEMMD_ERROR_UNSUPPORTED, "%s cannot run this product: %s", search.wanted.kernel, refusal) : GEMMD_OK;
+    }
+    search_all(&search);
+    *chosen = search.best;
+    return search.best.problem ? GEMMD_OK
+                               : FAIL(GEMMD_ERROR_UNSUPPORTED, "no kernel can run this product; of the last one tried, %s", search.refusal);
+}
+
+gemmd_status planner_choose(const struct problem *problem, const struct gpu *gpu, const struct plan_limits *limits,
+                            const struct choice *wanted, struct candidate *chosen)
+{
+    if (!problem_uses(problem, OPERAND_A)) {
+        *chosen = trivial_candidate(problem);
+        return GEMMD_OK;
+    }
+    struct arrangement a;
+    TRY(choose_arrangement(problem, gpu, limits, wanted, &a));
+    *chosen = candidate_of(&a);
+    return GEMMD_OK;
+}

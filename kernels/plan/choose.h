@@ -1,0 +1,10 @@
+#ifndef GEMMD_KERNELS_PLAN_CHOOSE_H
+#define GEMMD_KERNELS_PLAN_CHOOSE_H
+
+#include "kernels/plan/arrange.h"
+
+/* planner_choose, for a problem that has something to multiply. */
+gemmd_status choose_arrangement(const struct problem *problem, const struct gpu *gpu, const struct plan_limits *limits,
+                                const struct choice *wanted, struct arrangement *chosen);
+
+#endif
