@@ -2,6 +2,7 @@
 
 DEPS ?= .deps
 PYTHON ?= $(DEPS)/venv/bin/python
+BENCH_PYTHON ?= $(if $(wildcard $(PYTHON)),$(PYTHON),python3)
 # `make deps` takes cuda.h from NVIDIA's wheel only where no toolkit has one that is new enough.
 CUDA_INCLUDE ?= $(patsubst %/cuda.h,%,$(firstword \
     $(wildcard $(addsuffix /include/cuda.h,$(DEPS)/cuda $(CUDA_HOME) /usr/local/cuda))))

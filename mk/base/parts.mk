@@ -1,6 +1,6 @@
 # Each folder is an archive, and links against only the folders that it may use.
 
-PARTS := proto cache kernels/plan kernels/jit kernels/emit kernels/launch daemon client/lib client/kctl
+PARTS := proto cache kernels/plan kernels/jit kernels/emit kernels/launch daemon client/lib client/kctl client/blas
 uses.cache := proto
 uses.kernels/plan := proto
 uses.kernels/launch := proto
@@ -9,6 +9,7 @@ uses.kernels/emit := kernels/jit
 uses.daemon := cache kernels/emit kernels/launch
 uses.client/lib := kernels/launch
 uses.client/kctl := client/lib
+uses.client/blas := client/lib
 
 sources = $(sort $(shell find $(1) -name '*.c' -not -path '*/templates/*' 2>/dev/null))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(call sources,$(1)))

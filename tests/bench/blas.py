@@ -1,0 +1,114 @@
+"""The BLAS shim against the host's own BLAS and against NVBLAS. Run with tests/ on PYTHONPATH.
+
+Each contender is a process of its own. They take shuffled turns, and every result is checked before it is timed.
+"""
+
+import argparse
+import contextlib
+import os
+import random
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from support.blas import SHIM, Python
+from support.daemon import Daemon
+
+SIZES = "8,16,32,64,128,192,256,384,512,768,1024,2048,4096"
+OPENBLAS = "libopenblas.so.0"
+# OpenBLAS's threads spin for a while after a call, and would take cores from the next contender.
+SETTLE_SECONDS = 0.04
+
+CONTENDER = """
+import ctypes, time
+import numpy as np
+
+def fortran_dgemm(a, b, out):
+    n, one, zero = (ctypes.byref(v) for v in (ctypes.c_int(len(a)), ctypes.c_double(1), ctypes.c_double(0)))
+    a, b, out = (ctypes.c_void_p(matrix.ctypes.data) for matrix in (a, b, out))
+    ctypes.CDLL(None).dgemm_(b"N", b"N", n, n, n, one, b, n, a, n, zero, out, n)
+
+def prepare(n, dtype, through_numpy):
+    global product
+    a, b = np.random.default_rng(n).random((2, n, n), dtype)
+    out = np.empty_like(a)
+    product = (lambda: np.matmul(a, b, out)) if through_numpy else (lambda: fortran_dgemm(a, b, out))
+    product()
+    x = np.random.default_rng(0).random(n)
+    rows = lambda matrix, vector: np.einsum("ij,j->i", matrix, vector)
+    return bool(np.allclose(rows(out, x), rows(a, rows(b, x)), rtol=64 * np.finfo(dtype).eps + 1e-12, atol=0))
+
+def turn(seconds):
+    calls, began = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - began) < seconds:
+        product()
+        calls += 1
+    return elapsed / calls
+"""
+
+
+def race(contenders, n, dtype, through_numpy, rounds):
+    """The median time of each, in seconds."""
+    times = {contender: [] for contender in contenders}
+    for contender in contenders:
+        assert contender(f"prepare({n}, {dtype!r}, {through_numpy})"), f"a wrong {dtype} product at {n}"
+    for _ in range(rounds):
+        for contender in random.sample(contenders, len(contenders)):
+            time.sleep(SETTLE_SECONDS * (n > 32))
+            times[contender].append(contender("turn(0.02)"))
+    return [statistics.median(times[contender]) for contender in contenders]
+
+
+def report(work, rival, theirs, ours, target):
+    verdict = "met" if theirs / ours >= target else "MISSED"
+    print(
+        f"| {work} | {rival} | {theirs * 1e6:.1f} | {ours * 1e6:.1f} | {theirs / ours:.2f} | {target:.2f} {verdict} |",
+        flush=True,
+    )
+
+
+def race_numpy(daemon, sizes, rounds):
+    with (
+        Python(CONTENDER, {}) as alone,
+        Python(CONTENDER, {"LD_PRELOAD": SHIM, **daemon.client_env}) as shimmed,
+    ):
+        for dtype in ("float64", "float32"):
+            for n in sizes:
+                times = race([alone, shimmed], n, dtype, True, rounds)
+                report(f"NumPy {dtype} {n}³", "no shim", *times, 6 if n == 4096 else 1 / 1.1)
+
+
+def race_nvblas(daemon, n, rounds):
+    found = sorted(Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")).glob("lib*/libnvblas.so.*"))
+    if not found:
+        print("NVBLAS is not installed, so it was not raced")
+        return
+    settings = daemon.folder / "nvblas.conf"
+    settings.write_text(f"NVBLAS_CPU_BLAS_LIB {OPENBLAS}\nNVBLAS_GPU_LIST 0\nNVBLAS_AUTOPIN_MEM_ENABLED\n")
+    theirs = {"LD_PRELOAD": f"{found[0]} {OPENBLAS}", "NVBLAS_CONFIG_FILE": settings}
+    ours = {"LD_PRELOAD": f"{SHIM} {OPENBLAS}", **daemon.client_env}
+    with Python(CONTENDER, theirs) as nvblas, Python(CONTENDER, ours) as shimmed:
+        report(f"DGEMM {n}³", "NVBLAS", *race([nvblas, shimmed], n, "float64", False, rounds), 1.5)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", default=SIZES, type=lambda text: [int(n) for n in text.split(",")])
+    parser.add_argument("--rounds", default=5, type=int)
+    parser.add_argument("--devices", default="gpu")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        daemon = Daemon(Path(folder), devices=options.devices)
+        with contextlib.closing(daemon.start()):
+            daemon.worker_pids()
+            print(
+                "| Work | Rival | Rival, µs | With the shim, µs | Ratio | Target |\n|---|---|---|---|---|---|"
+            )
+            race_numpy(daemon, options.sizes, options.rounds)
+            if options.devices != "cpu":
+                race_nvblas(daemon, max(options.sizes), options.rounds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+"""Unchanged programs under the shim, on the CPU device and on a real GPU."""
+
+import re
+
+import pytest
+
+from support import BUILD, require_program, run
+from support.blas import Python, counts, preloaded
+
+PROGRAMS = BUILD / "tests/blas"
+
+NUMPY_PRODUCTS = """
+import numpy as np, scipy.linalg.blas
+
+def matrix(rows, columns, dtype):
+    parts = np.random.default_rng(rows).integers(-4, 5, (2, rows, columns))
+    return (parts[0] + 1j * parts[1] if np.dtype(dtype).kind == "c" else parts[0]).astype(dtype)
+
+def right(product, a, b):
+    return bool((product == np.einsum("ik,kj->ij", a, b)).all())
+
+def numpy_is_right(dtype):
+    a, b = matrix(70, 90, dtype), matrix(50, 101, dtype)[:, 3:93].T
+    return right(a @ b, a, b) and right(np.dot(b.T, a.T), b.T, a.T)
+
+def gram_is_right(dtype):
+    a = matrix(70, 90, dtype)
+    return right(a @ a.T, a, a.T) and right(a.T @ a, a.T, a)
+
+def scipy_is_right(dtype):
+    a, b = matrix(90, 70, dtype), matrix(90, 50, dtype)
+    gemm = scipy.linalg.blas.get_blas_funcs("gemm", (a,))
+    return right(gemm(1, a, b, trans_a=2), a.conj().T, b)
+"""
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def daemon(request):
+    return request.getfixturevalue(f"{request.param}_daemon")
+
+
+def built(name):
+    return PROGRAMS / name if (PROGRAMS / name).exists() else pytest.skip(f"{name} needs `make deps`")
+
+
+@pytest.mark.parametrize("letter", "sdcz")
+@pytest.mark.parametrize("interface", ["fortran", "cblas"])
+def test_netlib_level_3_testers_pass_with_every_call_offloaded(daemon, interface, letter, tmp_path):
+    fortran = interface == "fortran"
+    program, script = (
+        (f"xblat3{letter}", f"{letter}blat3.in") if fortran else (f"x{letter}cblat3", f"{letter}in3")
+    )
+    env = {**preloaded(daemon), "LD_LIBRARY_PATH": PROGRAMS}
+    done = run(built(program), input=built(script).read_text(), env=env, cwd=tmp_path, timeout=280)
+    report = (tmp_path / f"{letter}blat3.out").read_text() if fortran else done.stdout
+
+    # They exit 0 whatever they find, and mark each complaint with stars.
+    assert "***" not in report and "SUSPECT" not in report and "END OF TESTS" in report, report
+    ours = "gemm|syrk" if letter in "sd" else "gemm"
+    passed = re.findall(rf"(?i){letter}(?:{ours}) +PASSED THE .*COMPUTATIONAL TESTS \( *(\d+) CALLS", report)
+    assert len(passed) == len(ours.split("|")) * (1 if fortran else 2), report
+    assert re.search(rf"(?i){letter}gemm +PASSED THE TESTS OF ERROR-EXITS", report), report
+    assert counts(done.stderr) == [(sum(map(int, passed)), 0)], done.stderr
+
+
+def test_numpy_and_scipy_wheels_are_offloaded(daemon):
+    with Python(NUMPY_PRODUCTS, preloaded(daemon)) as python:
+        for dtype in "fdFD":
+            assert python(f"numpy_is_right({dtype!r})") and python(f"scipy_is_right({dtype!r})")
+        assert python("gram_is_right('f')") and python("gram_is_right('d')")
+    [(offloaded, local)] = counts(python.stderr)
+    assert offloaded >= 4 * 3 + 2 * 2 and local == 0
+
+
+def test_a_fortran_program_is_offloaded(daemon):
+    done = run(built("product"), env={**preloaded(daemon), "LD_LIBRARY_PATH": PROGRAMS})
+    assert done.stdout == "right\n" and counts(done.stderr) == [(2, 0)]
+
+
+def test_scalapack_is_offloaded_on_every_rank(cpu_daemon):
+    exported = [word for name, value in preloaded(cpu_daemon).items() for word in ("-x", f"{name}={value}")]
+    options = [
+        "--allow-run-as-root",
+        "--oversubscribe",
+        "--mca",
+        "btl",
+        "self,vader",
+        "--mca",
+        "pml",
+        "ob1",
+        "-np",
+        "4",
+    ]
+    done = run(
+        require_program("mpirun.openmpi"), *options, *exported, built("pdgemm"), env={"OMP_NUM_THREADS": 1}
+    )
+    assert done.stdout.split() == ["right"] * 4
+    assert [(offloaded > 0, local) for offloaded, local in counts(done.stderr)] == [(True, 0)] * 4
+
+
+def test_octave_is_offloaded(cpu_daemon):
+    script = "a = magic(40); b = a(:, 1:30); disp(isequal(sum(a * b), sum(a) * b))"
+    done = run(
+        require_program("octave-cli"), "--norc", "--no-history", "--eval", script, env=preloaded(cpu_daemon)
+    )
+    assert done.stdout.strip() == "1" and counts(done.stderr) == [(1, 0)]

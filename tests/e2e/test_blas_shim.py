@@ -1,0 +1,124 @@
+"""Where the shim sends a call, and what a program sees when the daemon fails."""
+
+import signal
+
+import pytest
+
+from support import BUILD, run, wait_until
+from support.blas import SHIM, Python, counts, preloaded
+from support.fake_gpus import CRASH
+
+PRODUCTS = """
+import concurrent.futures, ctypes, os
+import numpy as np, scipy.linalg.blas
+
+def matrices(n, seed=0):
+    return [part.T for part in np.random.default_rng(seed).integers(-4, 5, (3, n, n)).astype(float)]
+
+def right(n=40, seed=0):
+    a, b, c = matrices(n, seed)
+    expected = np.einsum("ik,kj->ij", a, b) + 2 * c
+    return bool((scipy.linalg.blas.dgemm(1, a, b, beta=2, c=c, overwrite_c=True) == expected).all())
+
+def right_in_threads():
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        return all(pool.map(lambda seed: right(30 + seed, seed), range(64)))
+
+def right_across_fork():
+    child = os.fork()
+    fine = all(right(seed=seed + 100 * bool(child)) for seed in range(20))
+    if not child:
+        os._exit(not fine)
+    return fine and os.waitpid(child, 0)[1] == 0
+
+def ignores_what_it_must():
+    a, b, c = matrices(8)
+    nan = np.full_like(c, np.nan)
+    gemm = scipy.linalg.blas.dgemm
+    return bool(np.isfinite(gemm(1, a, b, beta=0, c=nan)).all() and (gemm(0, nan, nan, beta=2, c=c) == 2 * c).all())
+"""
+
+
+def warnings(python):
+    return python.stderr.count("gemmd: warning")
+
+
+def test_it_exports_only_blas_names_and_needs_only_libc():
+    routines = ["sgemm", "dgemm", "cgemm", "zgemm", "ssyrk", "dsyrk"]
+    forms = ["{}_", "{}_64_", "cblas_{}", "cblas_{}64_"]
+    expected = {
+        prefix + form.format(name) for prefix in ("", "scipy_") for form in forms for name in routines
+    }
+    assert set(run("nm", "-D", "--defined-only", "--format=just-symbols", SHIM).stdout.split()) == expected
+    needed = [line.split()[1] for line in run("objdump", "-p", SHIM).stdout.splitlines() if "NEEDED" in line]
+    assert all(name.startswith(("libc.so", "libm.so", "ld-linux")) for name in needed)
+
+
+def test_threads_forks_and_blas_special_values(cpu_daemon):
+    with Python(PRODUCTS, preloaded(cpu_daemon)) as python:
+        assert (
+            python("right_in_threads()")
+            and python("right_across_fork()")
+            and python("ignores_what_it_must()")
+        )
+    assert counts(python.stderr) == [(64 + 20 + 2, 0)] and warnings(python) == 0
+
+
+@pytest.mark.parametrize(
+    ("min_flops", "expected"),
+    [(" 1E6 ", (1, 1)), (None, (0, 2)), ("", (0, 2)), ("lots", (0, 2)), ("-1", (0, 2))],
+)
+def test_a_cpu_device_gets_only_what_the_user_sends_it(cpu_daemon, min_flops, expected):
+    with Python(PRODUCTS, preloaded(cpu_daemon, min_flops)) as python:
+        assert python("right(20)") and python("right(300)")
+    assert counts(python.stderr) == [expected] and warnings(python) == 0
+    assert (f'ignoring GEMMD_BLAS_MIN_FLOPS="{min_flops}"' in python.stderr) == (min_flops in ("lots", "-1"))
+
+
+def test_a_gpu_gets_large_calls_with_no_configuration(start_daemon, fake_gpus, shared_cache):
+    daemon = start_daemon(gpus=fake_gpus("9.0", arithmetic=False), cache=shared_cache)
+    source = PRODUCTS + "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
+    with Python(source, preloaded(daemon, None)) as python:
+        assert python("right(50)")
+        python("np.dot(*matrices(600)[:2]).shape")
+    assert counts(python.stderr) == [(1, 1)]
+
+
+def test_it_warns_once_without_a_daemon_and_finds_one_that_comes_back(start_daemon):
+    daemon = start_daemon(start=False)
+    with Python(PRODUCTS, preloaded(daemon)) as python:
+        assert python("right()") and python("right()")
+        assert not daemon.socket.exists()
+        for _ in range(2):
+            daemon.start()
+            wait_until(lambda: python("right()") and daemon.json("status")["clients"], "the shim to connect")
+            daemon.stop(signal.SIGKILL)
+            assert python("right()")
+    [(offloaded, local)] = counts(python.stderr)
+    assert offloaded >= 2 and local >= 2 and warnings(python) == 1
+
+
+def test_c_is_intact_wherever_in_a_call_the_worker_dies(start_daemon, shared_cache):
+    daemon = start_daemon(gpus="9.0", cache=shared_cache)
+    with Python(PRODUCTS, preloaded(daemon)) as python:
+        for call in ("cuMemcpy*", "kernel", "cuEventQuery"):
+            assert python("right(200)")
+            fault = daemon.gpus.fail(call, CRASH, times=2)
+            wait_until(lambda fault=fault: python("right(200) or 1 / 0") and fault.fired, "the crash")
+            daemon.gpus.heal()
+    assert counts(python.stderr)[0][1] >= 1 and warnings(python) == 1
+
+
+def test_a_preloaded_daemon_never_calls_itself(start_daemon):
+    daemon = start_daemon(start=False)
+    # The reference cblas_dgemm calls dgemm_, which the shim interposes.
+    libraries = daemon.folder / "lib"
+    libraries.mkdir()
+    (libraries / "libopenblas.so.0").symlink_to(BUILD / "tests/blas/libblas.so.3")
+    daemon.env.update(preloaded(daemon), LD_LIBRARY_PATH=libraries)
+    daemon.start()
+    assert daemon.json("run", "gemm", "--m=64", "--n=64", "--k=64", "--A=f64", "--B=f64", "--verify")[
+        "verified"
+    ]
+    daemon.stop()
+    assert counts(daemon.log) and all(offloaded == 0 for offloaded, _ in counts(daemon.log))
