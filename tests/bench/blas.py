@@ -1,6 +1,6 @@
 """The BLAS shim against the host's own BLAS and against NVBLAS. Run with tests/ on PYTHONPATH.
 
-Each contender is a process of its own. They take shuffled turns, and every result is checked before it is timed.
+Contenders are separate processes that take shuffled turns. Every result is checked before it is timed.
 """
 
 import argparse
@@ -62,10 +62,8 @@ def race(contenders, n, dtype, through_numpy, rounds):
 
 def report(work, rival, theirs, ours, target):
     verdict = "met" if theirs / ours >= target else "MISSED"
-    print(
-        f"| {work} | {rival} | {theirs * 1e6:.1f} | {ours * 1e6:.1f} | {theirs / ours:.2f} | {target:.2f} {verdict} |",
-        flush=True,
-    )
+    figures = f"{theirs * 1e6:.1f} | {ours * 1e6:.1f} | {theirs / ours:.2f}"
+    print(f"| {work} | {rival} | {figures} | {target:.2f} {verdict} |", flush=True)
 
 
 def race_numpy(daemon, sizes, rounds):

@@ -35,7 +35,8 @@ def ignores_what_it_must():
     a, b, c = matrices(8)
     nan = np.full_like(c, np.nan)
     gemm = scipy.linalg.blas.dgemm
-    return bool(np.isfinite(gemm(1, a, b, beta=0, c=nan)).all() and (gemm(0, nan, nan, beta=2, c=c) == 2 * c).all())
+    without_c, without_a = gemm(1, a, b, beta=0, c=nan), gemm(0, nan, nan, beta=2, c=c)
+    return bool(np.isfinite(without_c).all() and (without_a == 2 * c).all())
 """
 
 

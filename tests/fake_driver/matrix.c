@@ -39,7 +39,10 @@ CUresult matrix_of_map(const struct run *run, const char *name, const struct enc
 {
     struct decoded_map map;
     CHECK(tensor_map_decode(encoded, &map));
-    ASSUME(run, map.rank == 3 && (int)map.strides[0] == dtype_bytes(type) && map.box[2] == 1);
+    const int reals = dtype_is_complex(type) ? 2 : 1; /* a map knows only real elements */
+    ASSUME(run, map.rank == 3 && (int)map.strides[0] * reals == dtype_bytes(type) && map.box[2] == 1);
+    map.extents[0] /= reals;
+    map.strides[0] *= reals;
     const int row = row_major, column = !row_major;
     *matrix = (struct matrix){NULL,
                               type,

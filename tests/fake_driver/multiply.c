@@ -173,7 +173,7 @@ CUresult multiply_run(const struct run *run)
     const struct schedule *schedule = &p.params.schedule;
     ASSUME(run, (int)launch->block[0] == p.geometry.threads && (int)launch->cluster == p.geometry.cluster);
     ASSUME(run, (int)launch->shared_bytes >= p.geometry.shared_bytes);
-    ASSUME(run, launch->grid[0] == schedule->units * launch->cluster);
+    ASSUME(run, !mapped || launch->grid[0] == schedule->units * launch->cluster); /* the others stride */
     ASSUME(run, schedule->tiles_along && schedule->tiles_across && schedule->band && schedule->slices);
 
     bool open = false;

@@ -30,7 +30,7 @@ def counts(stderr):
 
 
 class Python:
-    """Another interpreter, which runs `source` and then evaluates expressions. `stderr` is set once it ends."""
+    """Another interpreter, which runs `source`, then evaluates expressions. `stderr` is set at its end."""
 
     def __init__(self, source, env):
         self._errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
