@@ -12,8 +12,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from support.blas import SHIM, Python
+from support.blas import SHIM
 from support.daemon import Daemon
+from support.interpreter import Python
 
 SIZES = "8,16,32,64,128,192,256,384,512,768,1024,2048,4096"
 OPENBLAS = "libopenblas.so.0"

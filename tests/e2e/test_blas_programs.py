@@ -5,7 +5,8 @@ import re
 import pytest
 
 from support import BUILD, require_program, run
-from support.blas import Python, counts, preloaded
+from support.blas import counts, preloaded
+from support.interpreter import Python
 
 PROGRAMS = BUILD / "tests/blas"
 

@@ -5,8 +5,9 @@ import signal
 import pytest
 
 from support import BUILD, run, wait_until
-from support.blas import SHIM, Python, counts, preloaded
+from support.blas import SHIM, counts, preloaded
 from support.fake_gpus import CRASH
+from support.interpreter import Python
 
 PRODUCTS = """
 import concurrent.futures, ctypes, os

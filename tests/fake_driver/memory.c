@@ -6,7 +6,8 @@
 
 #include "tests/fake_driver/fake.h"
 
-/* A device address is the host's with this bit set, which makes it fault on the host. */
+/* A device address is the host's with this bit set, so that it faults on the host. FAKE_CUDA_HOST_READABLE=1
+ * leaves the bit off. */
 #define DEVICE_BIT (UINT64_C(1) << 55)
 
 enum {
@@ -86,7 +87,8 @@ static CUresult allocate(size_t bytes, enum block_kind kind, CUdeviceptr *addres
     if (pages == MAP_FAILED)
         return CUDA_ERROR_OUT_OF_MEMORY;
     memset(pages + SKEW, POISON, bytes < POISON_BYTES ? bytes : POISON_BYTES);
-    *address = (uintptr_t)(pages + SKEW) | (kind == BLOCK_DEVICE ? DEVICE_BIT : 0);
+    const bool hidden = kind == BLOCK_DEVICE && !setting("FAKE_CUDA_HOST_READABLE", 0);
+    *address = (uintptr_t)(pages + SKEW) | (hidden ? DEVICE_BIT : 0);
     const CUresult result = add_block(*address, bytes, kind);
     if (result != CUDA_SUCCESS)
         munmap(pages, bytes + SKEW);
