@@ -46,7 +46,7 @@ struct config {
     int64_t cache_bytes;
     int64_t warm;         /* boolean: whether the common kernels are built ahead of need */
     int64_t compile_jobs; /* 0 to follow the cores */
-    int64_t compile_seconds, hello_seconds, hang_seconds, stop_seconds;
+    int64_t compile_seconds, hello_seconds, start_seconds, hang_seconds, stop_seconds;
     int64_t idle_exit_seconds; /* 0 for never */
     struct limits limits;
     struct worker_settings worker;
@@ -58,5 +58,7 @@ enum config_action { CONFIG_RUN, CONFIG_CHECK, CONFIG_HELP, CONFIG_VERSION };
 gemmd_status config_load(int argc, char **argv, struct config *config, enum config_action *action);
 
 void config_defaults(struct config *config);
+
+extern const char config_usage[];
 
 #endif

@@ -31,7 +31,7 @@ enum link_kind {
     LINK_READY,          /* ready: the device can serve. Cubins may be asked for before this. */
     LINK_FAILED,         /* the tail says why the device cannot start or go on; the worker then exits */
     LINK_CUBIN_WANTED,   /* wanted. Each gets exactly one LINK_CUBIN, in any order. */
-    LINK_CLOSED,         /* connection: once for each LINK_CONNECTION, even one that could not be taken */
+    LINK_CLOSED,         /* connection, as received: once for each, even one that could not be taken */
     LINK_TENSOR_ADDED,   /* tensor. Sent before the client's reply, so that its next connection finds it. */
     LINK_TENSOR_REMOVED, /* tensor */
     LINK_REPORT,         /* the tail is a struct statistics */

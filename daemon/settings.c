@@ -46,6 +46,7 @@ static const struct setting settings[] = {
     {DAEMON(compile_jobs), COUNT, 0, 0, 256},
     {DAEMON(compile_seconds), COUNT, 120, 1, DAY},
     {DAEMON(hello_seconds), COUNT, 10, 1, DAY},
+    {DAEMON(start_seconds), COUNT, 120, 1, DAY},
     {DAEMON(hang_seconds), COUNT, 15, 1, DAY},
     {DAEMON(stop_seconds), COUNT, 60, 1, DAY},
     {DAEMON(idle_exit_seconds), COUNT, 0, 0, 365 * DAY},

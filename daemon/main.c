@@ -1,0 +1,71 @@
+/* One binary, several roles. The supervisor starts the others by running itself again. */
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "daemon/compiler.h"
+#include "daemon/doctor.h"
+#include "daemon/link.h"
+#include "daemon/log.h"
+#include "daemon/probe.h"
+#include "daemon/supervisor/children.h"
+#include "daemon/supervisor/supervisor.h"
+
+enum { EXIT_USAGE = 2 };
+
+static void prepare_process(void)
+{
+    /* Otherwise a socket or the cache could become stderr, and be written to. */
+    for (int standard = 0; standard <= STDERR_FILENO; standard++)
+        if (fcntl(standard, F_GETFD) < 0)
+            open("/dev/null", O_RDWR);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+}
+
+static int refuse(void)
+{
+    log_error("%s", error_message());
+    return EXIT_USAGE;
+}
+
+static int run_configured(int argc, char **argv, bool doctor)
+{
+    static struct config config;
+    enum config_action action;
+    if (config_load(argc, argv, &config, &action) != GEMMD_OK)
+        return refuse();
+    if (action == CONFIG_HELP || action == CONFIG_VERSION)
+        return fputs(action == CONFIG_HELP ? config_usage : "gemmd " GEMMD_VERSION "\n", stdout) < 0;
+    if (doctor)
+        return doctor_run(&(struct doctor_settings){config.nvrtc, config.arch,
+                                                    *config.cache ? config.cache : NULL, config.cache_bytes});
+    if (supervisor_check(&config) != GEMMD_OK)
+        return refuse();
+    if (action == CONFIG_CHECK)
+        return printf("%s: no errors\n", *config.file ? config.file : "settings") < 0;
+    return supervisor_run(&config, argc, argv);
+}
+
+int main(int argc, char **argv)
+{
+    const char *role = argc > 1 ? argv[1] : "";
+    prepare_process();
+    log_open("", LEVEL_INFO);
+    if (strcmp(role, WORKER_ROLE) == 0)
+        return child_enter(role) ? worker_main() : 1;
+    if (strcmp(role, COMPILER_ROLE) == 0)
+        return child_enter(role) ? compiler_main(argc, argv) : 1;
+    if (strcmp(role, PROBE_ROLE) == 0)
+        return child_enter(role) ? probe_main(argc, argv) : 1;
+    const bool doctor = strcmp(role, DOCTOR_ROLE) == 0;
+    return run_configured(argc - doctor, argv + doctor, doctor);
+}
