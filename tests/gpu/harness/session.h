@@ -1,0 +1,74 @@
+/* What the GPU test programs and benchmarks share: one GPU, one compiler and one stream, with no daemon. */
+#ifndef GEMMD_TESTS_GPU_HARNESS_SESSION_H
+#define GEMMD_TESTS_GPU_HARNESS_SESSION_H
+
+#include <getopt.h>
+#include <stdlib.h>
+
+#include "kernels/jit/nvrtc.h"
+#include "kernels/launch/launch.h"
+
+struct session_options {
+    const char *target, *nvrtc, *cubins;
+    int green_sms;
+    int guard_bytes;
+    bool host_oracle;
+};
+
+struct session {
+    struct session_options options;
+    struct nvrtc *nvrtc;
+    struct target target;
+    struct gpu gpu;
+    CUstream stream;
+    char description[512]; /* the GPU, compiler and target */
+};
+
+extern struct session session;
+
+/* For a program's getopt_long table, and its help. */
+enum {
+    OPTION_TARGET = 1000,
+    OPTION_NVRTC,
+    OPTION_CUBINS,
+    OPTION_GREEN,
+    OPTION_NO_GUARDS,
+    OPTION_HOST_ORACLE
+};
+// clang-format off
+#define SESSION_OPTIONS                                   \
+    {"target", required_argument, NULL, OPTION_TARGET},   \
+    {"nvrtc", required_argument, NULL, OPTION_NVRTC},     \
+    {"cubins", required_argument, NULL, OPTION_CUBINS},   \
+    {"green", required_argument, NULL, OPTION_GREEN},     \
+    {"no-guards", no_argument, NULL, OPTION_NO_GUARDS},   \
+    {"host-oracle", no_argument, NULL, OPTION_HOST_ORACLE}
+// clang-format on
+#define SESSION_HELP                                                                                 \
+    "  --target ARCH    9.0a, 9.0, 8.0+PTX and so on; the default is the best for the GPU\n"         \
+    "  --nvrtc PATH     the compiler\n"                                                              \
+    "  --cubins DIR     keep compiled kernels here, for later runs; default GEMMD_TEST_CUBINS\n"     \
+    "  --green SMS      run in a green context of this many SMs\n"                                   \
+    "  --no-guards      end each buffer with its operand, so that compute-sanitizer sees overruns\n" \
+    "  --host-oracle    make and check operands on the host: for the fake driver alone\n"
+
+/* False if the option is not one of those. */
+bool session_take_option(int option, const char *value);
+/* Exits with status 2 unless the text is a whole number from `least` up. */
+int option_number(const char *text, int least);
+
+gemmd_status session_open(void);
+gemmd_status session_wait(void); /* for the stream */
+
+double seconds_now(void);
+/* These exit, saying why, where others would return a failure. */
+void *reallocate(void *old, size_t count, size_t size);
+void must(gemmd_status status);
+
+/* Makes room at the end of an array that began as NULL, and gives the place. */
+#define APPEND(items, count)                                                                              \
+    ((items) =                                                                                            \
+         ((count) & ((count)-1)) ? (items) : reallocate(items, 2 * (size_t)(count) + 1, sizeof *(items)), \
+     &(items)[(count)++])
+
+#endif
