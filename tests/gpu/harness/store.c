@@ -13,6 +13,7 @@
 #include <xxhash.h>
 
 #include "kernels/jit/flags.h"
+#include "tests/gpu/harness/resume.h"
 #include "tests/gpu/harness/session.h"
 
 enum { BUILDERS_MAX = 64, LOG_SHOWN_BYTES = 700 };
@@ -160,9 +161,9 @@ static bool is_built(const struct entry *entry)
 /* Processes, not threads: NVRTC's stages hold locks. */
 static void build_in_parallel(const int *missing, int count)
 {
-    atomic_int *next = mmap(NULL, sizeof *next, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    atomic_int *next = resume_shared(sizeof *next);
     cpu_set_t cores;
-    if (next == MAP_FAILED || sched_getaffinity(0, sizeof cores, &cores) != 0)
+    if (sched_getaffinity(0, sizeof cores, &cores) != 0)
         abort();
     pid_t builders[BUILDERS_MAX];
     int started = 0;

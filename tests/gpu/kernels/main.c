@@ -1,15 +1,9 @@
-/* Tests the planner, the kernels and the launcher together, with no daemon.
- *
- * A fault or a hang costs the process, so cases run in a child, which is replaced and goes on with the next.
- */
+/* Tests the planner, the kernels and the launcher together, with no daemon. */
 #include <signal.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "tests/gpu/harness/report.h"
+#include "tests/gpu/harness/resume.h"
 #include "tests/gpu/harness/session.h"
 #include "tests/gpu/harness/store.h"
 #include "tests/gpu/kernels/summary.h"
@@ -52,7 +46,7 @@ static const struct {
               {"contention", suite_contention, true},
               {"merging", suite_merging, true}};
 
-enum { SUITE_COUNT = sizeof suites / sizeof *suites, CASES_MAX = 1 << 20, EXIT_REPLACE_ME = 3 };
+enum { SUITE_COUNT = sizeof suites / sizeof *suites, CASES_MAX = 1 << 20 };
 /* Crashes are slow, so alike cases are skipped after a few. A hang counts as two. */
 enum { CRASHES_PER_GROUP = 2, CRASHES_PER_FAMILY = 10, DETAILS_PER_GROUP = 2, DETAILS_MAX = 40 };
 
@@ -64,14 +58,11 @@ static struct {
 } options = {
     .only = -1, .every = 1, .seed = 1, .problems = 2400, .variants = 300, .patience = 5, .deadline = 1e300};
 
-/* Shared with the children. */
-static struct progress {
-    int next;
-    bool running; /* case `next` has begun */
-    int signal;   /* that killed the last child */
+static struct progress *progress;
+static struct {
     int details_shown;
     unsigned char outcomes[CASES_MAX];
-} * progress;
+} * record;
 
 static bool want_suite(const char *name)
 {
@@ -183,7 +174,7 @@ static struct history history_of(const struct case_list *list, int number)
     struct history history = {0};
     for (int i = 0; i < number; i++) {
         const struct step *earlier = &list->items[i].step;
-        const enum outcome outcome = progress->outcomes[i];
+        const enum outcome outcome = record->outcomes[i];
         if (outcome < OUTCOME_FAILED || outcome > OUTCOME_HUNG ||
             strncmp(earlier->choice.kernel, step->choice.kernel, strcspn(step->choice.kernel, "_")) != 0)
             continue;
@@ -216,12 +207,12 @@ static enum outcome run_case(const struct case_list *list, int number)
     fclose(stream);
     const bool faulted = driver_sticky_error() != CUDA_SUCCESS;
     const bool in_full =
-        faulted || (history.group_failures < DETAILS_PER_GROUP && progress->details_shown < DETAILS_MAX);
+        faulted || (history.group_failures < DETAILS_PER_GROUP && record->details_shown < DETAILS_MAX);
     if (status != GEMMD_OK && (in_full || history.kernel_failures < 2)) {
         snprintf(headline, sizeof headline, "FAILED %s", error_message());
         print_case(test, number, headline, in_full);
         fputs(in_full ? details : "", stdout);
-        progress->details_shown += in_full;
+        record->details_shown += in_full;
     }
     free(details);
     return faulted ? OUTCOME_FAULTED : status == GEMMD_OK ? OUTCOME_PASSED : OUTCOME_FAILED;
@@ -244,7 +235,7 @@ static void build_kernels(const struct case_list *list)
 
 static void finish_case(enum outcome outcome)
 {
-    progress->outcomes[progress->next++] = (unsigned char)outcome;
+    record->outcomes[progress->next++] = (unsigned char)outcome;
     progress->running = false;
 }
 
@@ -265,12 +256,11 @@ static int run_cases(const struct case_list *list)
         if (outcome == OUTCOME_FAULTED)
             return EXIT_REPLACE_ME;
     }
-    return summary_print(list, progress->outcomes) ? 0 : 1;
+    return summary_print(list, record->outcomes) ? 0 : 1;
 }
 
 static int run_child(void)
 {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
     must(session_open());
     if (progress->next == 0 && !progress->running)
         printf("# %s\n", session.description);
@@ -283,34 +273,11 @@ static int run_child(void)
     return 0;
 }
 
-static int supervise(void)
-{
-    for (int blamed = -1;;) {
-        int status = 0;
-        const pid_t child = fork();
-        if (child == 0)
-            _exit(run_child());
-        if (child < 0 || waitpid(child, &status, 0) < 0)
-            return perror("running the cases"), 1;
-        if (WIFEXITED(status) && WEXITSTATUS(status) != EXIT_REPLACE_ME)
-            return WEXITSTATUS(status);
-        if (WIFEXITED(status))
-            continue;
-        progress->signal = WTERMSIG(status);
-        if (!progress->running || progress->next == blamed)
-            return fprintf(stderr, "error: %s, outside any case\n", strsignal(progress->signal)), 1;
-        blamed = progress->next;
-    }
-}
-
 int main(int count, char **words)
 {
     if (!parse_options(count, words))
         return fputs(help, stderr), 2;
-    setvbuf(stdout, NULL, _IOLBF, 0);
-    progress = mmap(NULL, sizeof *progress, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (progress == MAP_FAILED)
-        return perror("mmap"), 1;
-    store_open();
-    return supervise();
+    progress = resume_shared(sizeof *progress);
+    record = resume_shared(sizeof *record);
+    return resume_until_done(run_child, progress);
 }

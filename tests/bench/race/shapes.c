@@ -1,0 +1,113 @@
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+
+#include "kernels/launch/random.h"
+#include "proto/dtype.h"
+#include "tests/bench/race/bench.h"
+
+static const char *type_name(const struct problem *problem)
+{
+    return problem->precision == GEMMD_PRECISION_TF32 ? "tf32"
+                                                      : dtype_name(problem->operands[OPERAND_A].type);
+}
+
+static const char *layout_name(const struct problem *problem, enum operand_id id)
+{
+    return problem->operands[id].layout == GEMMD_ROW_MAJOR ? "row" : "col";
+}
+
+struct label shape_label(const struct shape *shape)
+{
+    const struct problem *problem = &shape->problem;
+    struct label label;
+    char batch[24] = "";
+    if (problem->batch > 1)
+        snprintf(batch, sizeof batch, "x%" PRId64, problem->batch);
+    snprintf(label.text, sizeof label.text, "%s/%s/%c%c/%" PRId64 "x%" PRId64 "x%" PRId64 "%s", shape->group,
+             type_name(problem), *layout_name(problem, OPERAND_A), *layout_name(problem, OPERAND_B),
+             problem->m, problem->n, problem->k, batch);
+    return label;
+}
+
+void print_shape(const struct shape *shape)
+{
+    const struct problem *problem = &shape->problem;
+    printf("%s\t%s\t%s\t%s\t%" PRId64 "\t%" PRId64 "\t%" PRId64 "\t%" PRId64 "\t", shape->group,
+           type_name(problem), layout_name(problem, OPERAND_A), layout_name(problem, OPERAND_B), problem->m,
+           problem->n, problem->k, problem->batch);
+}
+
+void print_figure(const char *format, double value)
+{
+    if (isnan(value))
+        putchar('-');
+    else
+        printf(format, value);
+    putchar('\t');
+}
+
+/* Packs the operands as their layouts say. */
+struct shape *add_shape(struct shape_list *list, const char *group, struct problem problem)
+{
+    const int64_t sizes[OPERAND_COUNT] = {[OPERAND_A] = problem.m * problem.k,
+                                          [OPERAND_B] = problem.k * problem.n,
+                                          [OPERAND_D] = problem.m * problem.n};
+    for (enum operand_id id = 0; id < OPERAND_COUNT; id++) {
+        problem.operands[id].ld = 0;
+        problem.operands[id].batch_stride = sizes[id];
+    }
+    must(problem_validate(&problem));
+    list->shapes = reallocate(list->shapes, (size_t)list->count + 1, sizeof *list->shapes);
+    struct shape *shape = &list->shapes[list->count++];
+    *shape = (struct shape){.problem = problem};
+    snprintf(shape->group, sizeof shape->group, "%s", group);
+    return shape;
+}
+
+static double random_unit(uint64_t *random)
+{
+    return (double)(random_next(random) >> 11) * 0x1p-53;
+}
+
+/* Even on a logarithmic scale, and rounded up to the step unless smaller than that. */
+static int64_t random_extent(uint64_t *random, double least, double most, int step)
+{
+    const int64_t extent = (int64_t)(least * pow(most / least, random_unit(random)));
+    return extent < step ? extent : (extent + step - 1) / step * step;
+}
+
+static struct problem random_problem(uint64_t *random)
+{
+    static const gemmd_type others[] = {GEMMD_F16, GEMMD_F16, GEMMD_E4M3, GEMMD_S8,
+                                        GEMMD_F32, GEMMD_F32, GEMMD_F64,  GEMMD_CF32};
+    static const int steps[] = {1, 8, 8, 64, 64, 64, 128, 128};
+    const gemmd_type type = random_unit(random) < 0.75 ? GEMMD_BF16 : others[random_next(random) % 8];
+    const int step = steps[random_next(random) % 8];
+    const int64_t m = random_extent(random, random_unit(random) < 0.4 ? 1 : 128, 16384, step);
+    const int64_t n = random_extent(random, 128, 32768, step), k = random_extent(random, 128, 32768, step);
+    struct problem problem = problem_make(type, m, n, k);
+    problem.operands[OPERAND_A].layout = random_unit(random) < 0.9 ? GEMMD_ROW_MAJOR : GEMMD_COLUMN_MAJOR;
+    problem.operands[OPERAND_B].layout = random_unit(random) < 0.25 ? GEMMD_ROW_MAJOR : GEMMD_COLUMN_MAJOR;
+    problem.batch = random_unit(random) < 0.1 ? random_extent(random, 2, 256, 1) : 1;
+    if (type == GEMMD_F32 && random_unit(random) < 0.5)
+        problem.precision = GEMMD_PRECISION_TF32;
+    return problem;
+}
+
+/* Products of more than about half a millisecond would only make a survey slow. */
+static bool is_brief(const struct problem *problem)
+{
+    const double m = (double)problem->m, n = (double)problem->n, k = (double)problem->k;
+    const double bytes = dtype_bytes(problem->operands[OPERAND_A].type), batch = (double)problem->batch;
+    return batch * m * n * k * bytes * bytes <= 0x1p39 && batch * (m * k + k * n + m * n) * bytes <= 0x1p29;
+}
+
+void add_random_shapes(struct shape_list *list, int count, uint64_t seed)
+{
+    for (const int end = list->count + count; list->count < end;) {
+        const struct problem problem = random_problem(&seed);
+        if (is_brief(&problem))
+            add_shape(list, "random", problem);
+    }
+}
