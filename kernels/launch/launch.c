@@ -78,10 +78,9 @@ static gemmd_status check_address(const char *name, CUdeviceptr address, uint32_
 
 static gemmd_status check_addresses(const struct plan *plan, const struct launch_arguments *arguments)
 {
-    static const char *const names[OPERAND_COUNT] = {"A", "B", "C", "D", "bias", "scale_a", "scale_b"};
     for (int id = 0; id < OPERAND_COUNT; id++)
         if (plan->alignment[id])
-            TRY(check_address(names[id], arguments->operands[id], plan->alignment[id]));
+            TRY(check_address(operand_name(id), arguments->operands[id], plan->alignment[id]));
     if (plan->workspace_bytes)
         TRY(check_address("the workspace", arguments->workspace, PLAN_WORKSPACE_ALIGNMENT));
     return GEMMD_OK;

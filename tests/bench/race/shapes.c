@@ -12,7 +12,7 @@ static const char *type_name(const struct problem *problem)
                                                       : dtype_name(problem->operands[OPERAND_A].type);
 }
 
-static const char *layout_name(const struct problem *problem, enum operand_id id)
+static const char *short_layout(const struct problem *problem, enum operand_id id)
 {
     return problem->operands[id].layout == GEMMD_ROW_MAJOR ? "row" : "col";
 }
@@ -25,7 +25,7 @@ struct label shape_label(const struct shape *shape)
     if (problem->batch > 1)
         snprintf(batch, sizeof batch, "x%" PRId64, problem->batch);
     snprintf(label.text, sizeof label.text, "%s/%s/%c%c/%" PRId64 "x%" PRId64 "x%" PRId64 "%s", shape->group,
-             type_name(problem), *layout_name(problem, OPERAND_A), *layout_name(problem, OPERAND_B),
+             type_name(problem), *short_layout(problem, OPERAND_A), *layout_name(problem, OPERAND_B),
              problem->m, problem->n, problem->k, batch);
     return label;
 }
@@ -34,7 +34,7 @@ void print_shape(const struct shape *shape)
 {
     const struct problem *problem = &shape->problem;
     printf("%s\t%s\t%s\t%s\t%" PRId64 "\t%" PRId64 "\t%" PRId64 "\t%" PRId64 "\t", shape->group,
-           type_name(problem), layout_name(problem, OPERAND_A), layout_name(problem, OPERAND_B), problem->m,
+           type_name(problem), short_layout(problem, OPERAND_A), layout_name(problem, OPERAND_B), problem->m,
            problem->n, problem->k, problem->batch);
 }
 

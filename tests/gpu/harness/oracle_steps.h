@@ -197,16 +197,24 @@ STEP int is_poison(const unsigned char *bytes, int count)
     return 1;
 }
 
-/* Items are the elements of the whole buffer, guards and padding included. Batches do not interleave. */
+/* Batches either follow one another or interleave within the pitch. */
+STEP int holds_element(const struct view *d, long long at)
+{
+    const long long pitch = d->column_major ? d->column_step : d->row_step;
+    const long long lines = d->column_major ? d->columns : d->rows,
+                    length = d->column_major ? d->rows : d->columns;
+    const long long from_batch_0 = d->batch_step < pitch && lines > 1 ? at % pitch : at;
+    const long long batch = d->batches > 1 ? from_batch_0 / d->batch_step : 0;
+    const long long within = at - batch * d->batch_step, line = within / pitch;
+    return at >= 0 && batch < d->batches && line < lines && within - line * pitch < length;
+}
+
+/* Items are the elements of the whole buffer, guards and padding included. */
 STEP void guard_step(const struct oracle_job *job, long long item)
 {
     const struct view *d = &job->d;
     const long long at = item - job->lead, size = d->parts * d->part_bytes;
-    const long long pitch = d->column_major ? d->column_step : d->row_step;
-    const long long batch = d->batches > 1 ? at / d->batch_step : 0, within = at - batch * d->batch_step;
-    const long long line = within / pitch;
-    if (at >= 0 && batch < d->batches && line < (d->column_major ? d->columns : d->rows) &&
-        within - line * pitch < (d->column_major ? d->rows : d->columns))
+    if (holds_element(d, at))
         return;
     if (is_poison(bytes_at(d, 0, 0, 0) + at * size, (int)size))
         return;

@@ -7,11 +7,10 @@
 
 static void report_operand(FILE *to, const struct problem *problem, enum operand_id id)
 {
-    static const char *const names[OPERAND_COUNT] = {"A", "B", "C", "D", "bias", "scale_a", "scale_b"};
     const struct operand *operand = &problem->operands[id];
     if (operand->type == GEMMD_TYPE_DEFAULT)
         return;
-    fprintf(to, " %s=%s", names[id], dtype_name(operand->type));
+    fprintf(to, " %s=%s", operand_name(id), dtype_name(operand->type));
     if (id <= OPERAND_D)
         fprintf(to, ":%s:ld%" PRId64, operand->layout == GEMMD_ROW_MAJOR ? "row" : "col", operand->ld);
     else

@@ -132,15 +132,19 @@ static int64_t draw_pitch(uint64_t *random, int64_t least, int element_bytes, bo
     return least + (draw_chance(random, 50) ? 0 : draw_below(random, 20));
 }
 
-static void place(uint64_t *random, struct operand *operand, bool may_repeat, bool tidy)
+/* Batches follow one another, or lie side by side within the pitch, as the heads of an attention layer do. */
+static void place(uint64_t *random, struct problem *problem, enum operand_id id, bool tidy)
 {
+    struct operand *operand = &problem->operands[id];
     const int bytes = dtype_bytes(operand->type);
-    const bool by_rows = operand->layout == GEMMD_ROW_MAJOR;
-    operand->ld = draw_pitch(random, by_rows ? operand->columns : operand->rows, bytes, tidy);
-    operand->batch_stride =
-        draw_pitch(random, operand->ld * (by_rows ? operand->rows : operand->columns), bytes, tidy);
-    if (may_repeat && draw_chance(random, 25))
+    operand->ld = draw_pitch(random, operand_line_length(operand), bytes, tidy);
+    operand->batch_stride = draw_pitch(random, operand->ld * operand_lines(operand), bytes, tidy);
+    if (id > OPERAND_D || (id != OPERAND_D && draw_chance(random, 25))) {
         operand->batch_stride = 0;
+    } else if (draw_chance(random, 20)) {
+        operand->batch_stride = operand->ld;
+        operand->ld *= problem->batch;
+    }
     const int least = tidy ? TIDY_BYTES : dtype_is_complex(operand->type) ? bytes / 2 : bytes;
     operand->alignment = draw_chance(random, 40) ? 256 : least << draw_below(random, 3);
 }
@@ -167,18 +171,6 @@ static void draw_scalars(uint64_t *random, struct problem *problem, bool whole_i
     }
 }
 
-static void shape_operands(uint64_t *random, struct problem *problem)
-{
-    const int64_t m = problem->m, n = problem->n, k = problem->k;
-    const int64_t rows[OPERAND_COUNT] = {m, k, m, m, 1, 1, 1}, columns[OPERAND_COUNT] = {k, n, n, n, n, m, n};
-    for (enum operand_id id = 0; id < OPERAND_COUNT; id++) {
-        if (problem->operands[id].type == GEMMD_TYPE_DEFAULT)
-            continue;
-        problem->operands[id].rows = rows[id];
-        problem->operands[id].columns = id >= OPERAND_SCALE_A && draw_chance(random, 35) ? 1 : columns[id];
-    }
-}
-
 struct test_case draw_case(uint64_t *random, const struct problem *form, struct extents extents, bool tidy)
 {
     const gemmd_type input = form->operands[OPERAND_A].type;
@@ -186,12 +178,16 @@ struct test_case draw_case(uint64_t *random, const struct problem *form, struct 
     struct problem *problem = &test.step.problem;
     struct operand *c = &problem->operands[OPERAND_C], *d = &problem->operands[OPERAND_D];
     problem->m = extents.m, problem->n = extents.n, problem->k = extents.k, problem->batch = extents.batch;
-    shape_operands(random, problem);
+    for (enum operand_id id = 0; id < OPERAND_COUNT; id++) {
+        problem->operands[id].columns =
+            draw_chance(random, 35) ? 1 : 2; /* a scale is one number, or a vector */
+        problem_shape_operand(problem, id);
+    }
     if (c->type != GEMMD_TYPE_DEFAULT)
         c->layout = draw_chance(random, 75) ? d->layout : draw_layout(random);
     for (enum operand_id id = 0; id < OPERAND_COUNT; id++)
         if (problem->operands[id].type != GEMMD_TYPE_DEFAULT)
-            place(random, &problem->operands[id], id != OPERAND_D, tidy || draw_chance(random, 35));
+            place(random, problem, id, tidy || draw_chance(random, 35));
     problem->operands[OPERAND_A].constant = draw_chance(random, 10);
     problem->operands[OPERAND_B].constant = draw_chance(random, 30);
     test.in_place = c->type == d->type && draw_chance(random, 40);
