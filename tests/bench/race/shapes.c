@@ -25,7 +25,7 @@ struct label shape_label(const struct shape *shape)
     if (problem->batch > 1)
         snprintf(batch, sizeof batch, "x%" PRId64, problem->batch);
     snprintf(label.text, sizeof label.text, "%s/%s/%c%c/%" PRId64 "x%" PRId64 "x%" PRId64 "%s", shape->group,
-             type_name(problem), *short_layout(problem, OPERAND_A), *layout_name(problem, OPERAND_B),
+             type_name(problem), *short_layout(problem, OPERAND_A), *short_layout(problem, OPERAND_B),
              problem->m, problem->n, problem->k, batch);
     return label;
 }
@@ -34,7 +34,7 @@ void print_shape(const struct shape *shape)
 {
     const struct problem *problem = &shape->problem;
     printf("%s\t%s\t%s\t%s\t%" PRId64 "\t%" PRId64 "\t%" PRId64 "\t%" PRId64 "\t", shape->group,
-           type_name(problem), short_layout(problem, OPERAND_A), layout_name(problem, OPERAND_B), problem->m,
+           type_name(problem), short_layout(problem, OPERAND_A), short_layout(problem, OPERAND_B), problem->m,
            problem->n, problem->k, problem->batch);
 }
 

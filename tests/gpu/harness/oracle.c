@@ -75,7 +75,14 @@ gemmd_status oracle_load(gemmd_type input)
     return GEMMD_OK;
 }
 
-static void run_on_host(enum step step, const struct oracle_job *job)
+static struct view *view_of(struct oracle_job *job, enum operand_id id)
+{
+    struct view *const views[OPERAND_COUNT] = {&job->a,    &job->b,       &job->c,      &job->d,
+                                               &job->bias, &job->scale_a, &job->scale_b};
+    return views[id];
+}
+
+static void run_steps(enum step step, const struct oracle_job *job)
 {
     for (long long item = 0; item < job->items; item++)
         if (step == STEP_FILL)
@@ -88,6 +95,44 @@ static void run_on_host(enum step step, const struct oracle_job *job)
             check_step(job, item, job->a.number, job->a.parts);
 }
 
+struct mirror {
+    CUdeviceptr start;
+    size_t bytes;
+    char *copy;
+};
+
+/* Points the view at a copy on the host. */
+static gemmd_status mirror_view(enum step step, const struct oracle_job *job, struct view *view,
+                                struct mirror *mirror)
+{
+    const long long size = view->parts * view->part_bytes;
+    const long long last = (view->batches - 1) * view->batch_step + (view->rows - 1) * view->row_step +
+                           (view->columns - 1) * view->column_step;
+    mirror->start = view->address - job->lead * size;
+    mirror->bytes = (size_t)((step == STEP_GUARD ? job->items : last + 1) * size);
+    mirror->copy = reallocate(NULL, mirror->bytes, 1);
+    view->address = (uintptr_t)(mirror->copy + job->lead * size);
+    return CUDA(cuMemcpyDtoH, mirror->copy, mirror->start, mirror->bytes);
+}
+
+/* The fake driver runs no code of ours. */
+static gemmd_status run_on_host(enum step step, struct oracle_job *job)
+{
+    struct mirror mirrors[OPERAND_COUNT] = {0};
+    gemmd_status status = session_wait();
+    for (enum operand_id id = 0; id < OPERAND_COUNT && status == GEMMD_OK; id++)
+        if (view_of(job, id)->address)
+            status = mirror_view(step, job, view_of(job, id), &mirrors[id]);
+    if (status == GEMMD_OK)
+        run_steps(step, job);
+    if (status == GEMMD_OK && step == STEP_FILL)
+        status =
+            CUDA(cuMemcpyHtoD, mirrors[OPERAND_D].start, mirrors[OPERAND_D].copy, mirrors[OPERAND_D].bytes);
+    for (enum operand_id id = 0; id < OPERAND_COUNT; id++)
+        free(mirrors[id].copy);
+    return status;
+}
+
 /* Where there is a verdict, waits for it. */
 static gemmd_status run(enum step step, gemmd_type input, struct oracle_job *job, struct verdict *verdict)
 {
@@ -95,10 +140,8 @@ static gemmd_status run(enum step step, gemmd_type input, struct oracle_job *job
     if (job->items == 0)
         return GEMMD_OK;
     if (session.options.host_oracle) {
-        TRY(session_wait());
         job->verdict = verdict;
-        run_on_host(step, job);
-        return GEMMD_OK;
+        return run_on_host(step, job);
     }
     CUfunction function = NULL;
     TRY(find_step(step, input, &function));
@@ -178,10 +221,9 @@ gemmd_status oracle_check(const struct problem *problem, const CUdeviceptr addre
                              .activation = activations[problem->activation],
                              .tolerance = tolerance,
                              .measure = measure};
-    struct view *const views[OPERAND_COUNT] = {&job.a,    &job.b,       &job.c,      &job.d,
-                                               &job.bias, &job.scale_a, &job.scale_b};
+
     for (enum operand_id id = 0; id < OPERAND_COUNT; id++)
-        *views[id] = oracle_view(problem, id, addresses[id]);
+        *view_of(&job, id) = oracle_view(problem, id, addresses[id]);
     job.items = problem->batch * ((job.d.rows + CHECK_WARP_ROWS - 1) / CHECK_WARP_ROWS) *
                 ((job.d.columns + CHECK_WARP_COLUMNS - 1) / CHECK_WARP_COLUMNS) * 32;
     return run(STEP_CHECK, problem->operands[OPERAND_A].type, &job, verdict);
