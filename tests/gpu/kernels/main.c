@@ -23,6 +23,7 @@ static const char help[] =
     "  --kernels GLOB   only these kernels; @(a|b) and !(a) work\n"
     "  --case N         only this case of the list that the other options give\n"
     "  --every N        only every Nth case\n"
+    "  --largest N      only cases of at most N million multiplications\n"
     "  --seed N         of the random problems (1)\n"
     "  --problems N     in the sweep (2400)\n"
     "  --variants N     kernels that the sweep's problems are shared among (300)\n"
@@ -53,7 +54,7 @@ enum { CRASHES_PER_GROUP = 2, CRASHES_PER_FAMILY = 10, DETAILS_PER_GROUP = 2, DE
 static struct {
     bool wanted[SUITE_COUNT], list;
     const char *glob;
-    int only, every, seed, problems, variants, patience;
+    int only, every, largest, seed, problems, variants, patience;
     double deadline;
 } options = {
     .only = -1, .every = 1, .seed = 1, .problems = 2400, .variants = 300, .patience = 5, .deadline = 1e300};
@@ -78,6 +79,7 @@ static bool parse_options(int count, char **words)
     static const struct option table[] = {{"kernels", required_argument, NULL, 'k'},
                                           {"case", required_argument, NULL, 'c'},
                                           {"every", required_argument, NULL, 'e'},
+                                          {"largest", required_argument, NULL, 'm'},
                                           {"seed", required_argument, NULL, 's'},
                                           {"problems", required_argument, NULL, 'p'},
                                           {"variants", required_argument, NULL, 'v'},
@@ -93,6 +95,8 @@ static bool parse_options(int count, char **words)
             options.only = option_number(optarg, 0);
         else if (option == 'e')
             options.every = option_number(optarg, 1);
+        else if (option == 'm')
+            options.largest = option_number(optarg, 1);
         else if (option == 's')
             options.seed = option_number(optarg, 0);
         else if (option == 'p')
@@ -129,8 +133,16 @@ static struct case_list list_cases(void)
     return list;
 }
 
-static bool is_selected(int number)
+static double millions_of_terms(const struct problem *problem)
 {
+    return (double)problem->m * (double)problem->n * (double)problem->k * (double)problem->batch / 1e6;
+}
+
+static bool is_selected(const struct case_list *list, int number)
+{
+    if (options.largest && millions_of_terms(&list->items[number].step.problem) > options.largest)
+        return false;
+
     return options.only >= 0 ? number == options.only : number % options.every == 0;
 }
 
@@ -223,7 +235,7 @@ static void build_kernels(const struct case_list *list)
 {
     for (int i = progress->next; i < list->count; i++) {
         const struct test_case *test = &list->items[i];
-        if (!is_selected(i) || test->refusal)
+        if (!is_selected(list, i) || test->refusal)
             continue;
         cases_assume_gpu(test);
         (void)product_want(&test->step.problem, &test->limits, &test->step.choice);
@@ -251,7 +263,7 @@ static int run_cases(const struct case_list *list)
     while (progress->next < list->count) {
         progress->running = true;
         const enum outcome outcome =
-            is_selected(progress->next) ? run_case(list, progress->next) : OUTCOME_NONE;
+            is_selected(list, progress->next) ? run_case(list, progress->next) : OUTCOME_NONE;
         finish_case(outcome);
         if (outcome == OUTCOME_FAULTED)
             return EXIT_REPLACE_ME;
@@ -268,7 +280,7 @@ static int run_child(void)
     if (!options.list)
         return run_cases(&list);
     for (int i = 0; i < list.count; i++)
-        if (is_selected(i))
+        if (is_selected(&list, i))
             print_case(&list.items[i], i, list.items[i].refusal ? list.items[i].refusal : "planned", true);
     return 0;
 }
