@@ -127,10 +127,8 @@ void peer_fail(struct peer *peer, gemmd_status why)
 
 void peer_flush(struct peer *peer)
 {
-    if (peer->over || peer->failure) {
-        writer_clear(&peer->wire.out);
+    if (peer->over || peer->failure)
         return;
-    }
     const gemmd_status status = wire_flush(&peer->wire);
     if (status != GEMMD_OK)
         peer_fail(peer, status);

@@ -20,7 +20,7 @@ struct peer_events {
     /* Optional. Frames that had to wait have all been written. */
     void (*drained)(void *owner);
     /* The last event: GEMMD_ERROR_DISCONNECTED if the other end hung up. The owner must still call
-     * peer_close, then or later; until it does, what it sends is dropped. */
+     * peer_close, then or later; until it does, nothing more is sent. */
     void (*ended)(void *owner, gemmd_status why);
 };
 
