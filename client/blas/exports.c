@@ -94,7 +94,7 @@ static inline bool is_small(int64_t m, int64_t n, int64_t k)
                      slot lda, scalar beta, void *c, slot ldc)                                               \
     {                                                                                                        \
         ROUTE(                                                                                               \
-            name, (integer)n, (integer)n, (integer)k,                                                        \
+            name, __typeof__(name), (integer)n, (integer)n, (integer)k,                                      \
             call_of_syrk((struct call){element, ORDER(order), 0, TRANS(trans), 0, 0, (integer)n, (integer)k, \
                                        a, NULL, c, (integer)lda, 0, (integer)ldc, &alpha, &beta},            \
                          TRIANGLE(triangle)),                                                                \
