@@ -1,0 +1,190 @@
+/* The CPU as a device: its memory is the heap, and each lane is a thread with a queue of tasks. */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/worker/cpu/blas.h"
+#include "daemon/worker/cpu/product.h"
+#include "daemon/worker/worker.h"
+
+/* Work that takes less time than waking a thread is done at once, if its lane is idle. */
+enum { AT_ONCE_BYTES = 256 << 10, AT_ONCE_TERMS = 1 << 18, AT_ONCE_OUTPUTS = 1 << 12, ALIGNMENT = 256 };
+
+struct task {
+    STAILQ_ENTRY(task) link;
+    enum { TASK_COPY, TASK_CLEAR, TASK_PRODUCT } kind;
+    struct copy copy;
+    struct problem problem;
+    uint64_t addresses[OPERAND_COUNT], workspace;
+};
+
+static struct cpu_lane {
+    bool started;
+    pthread_mutex_t lock;
+    pthread_cond_t filled;
+    STAILQ_HEAD(, task) tasks;
+    uint64_t queued;
+    _Atomic uint64_t done;
+} lanes[LANES_MAX];
+
+static void perform(const struct task *task)
+{
+    const struct copy *copy = &task->copy;
+    unsigned char *resident = host_pointer(copy->address);
+    if (task->kind == TASK_PRODUCT)
+        product_compute(&task->problem, task->addresses, task->workspace);
+    else if (task->kind == TASK_CLEAR)
+        memset(resident, 0, (size_t)copy->width);
+    else if (copy->upload)
+        copy_lines(resident, copy->device_pitch, copy->host, copy->host_pitch, copy->width, copy->lines);
+    else
+        copy_lines(copy->host, copy->host_pitch, resident, copy->device_pitch, copy->width, copy->lines);
+}
+
+static void *serve(void *argument)
+{
+    struct cpu_lane *lane = argument;
+    for (;;) {
+        pthread_mutex_lock(&lane->lock);
+        while (STAILQ_EMPTY(&lane->tasks))
+            pthread_cond_wait(&lane->filled, &lane->lock);
+        struct task *task = STAILQ_FIRST(&lane->tasks);
+        STAILQ_REMOVE_HEAD(&lane->tasks, link);
+        pthread_mutex_unlock(&lane->lock);
+        perform(task);
+        free(task);
+        lane->done++;
+    }
+    return NULL;
+}
+
+static gemmd_status submit(int index, const struct task *task, bool tiny)
+{
+    struct cpu_lane *lane = &lanes[index];
+    if (tiny && lane->done == lane->queued) {
+        perform(task);
+        return GEMMD_OK;
+    }
+    pthread_t thread;
+    const int error = lane->started ? 0 : pthread_create(&thread, NULL, serve, lane);
+    if (error)
+        return FAIL(GEMMD_ERROR_SYSTEM, "cannot start a thread: %s", strerror(error));
+    lane->started = true;
+    struct task *queued = malloc(sizeof *queued);
+    if (!queued)
+        return FAIL(GEMMD_ERROR_NO_MEMORY, "out of memory for a task");
+    *queued = *task;
+    lane->queued++;
+    pthread_mutex_lock(&lane->lock);
+    STAILQ_INSERT_TAIL(&lane->tasks, queued, link);
+    pthread_mutex_unlock(&lane->lock);
+    pthread_cond_signal(&lane->filled);
+    return GEMMD_OK;
+}
+
+static gemmd_status open_cpu(const struct link_setup *setup, int lane_count, int64_t *memory_bytes)
+{
+    for (struct cpu_lane *lane = lanes; lane < lanes + lane_count; lane++) {
+        pthread_mutex_init(&lane->lock, NULL);
+        pthread_cond_init(&lane->filled, NULL);
+        STAILQ_INIT(&lane->tasks);
+    }
+    blas_open((int)setup->settings.worker.cpu_threads);
+    const uint64_t total = uv_get_total_memory(), allowed = uv_get_constrained_memory();
+    *memory_bytes = (int64_t)(allowed ? MIN(allowed, total) : total);
+    return GEMMD_OK;
+}
+
+static gemmd_status describe(struct gpu *gpu)
+{
+    (void)gpu;
+    return GEMMD_OK;
+}
+
+static gemmd_status health(void)
+{
+    return GEMMD_OK;
+}
+
+static gemmd_status allocate(int64_t bytes, uint64_t *address)
+{
+    void *memory;
+    if (posix_memalign(&memory, ALIGNMENT, (size_t)bytes) != 0)
+        return FAIL(GEMMD_ERROR_NO_MEMORY, "the machine is out of memory");
+    *address = (uintptr_t)memory;
+    return GEMMD_OK;
+}
+
+static void release(uint64_t address)
+{
+    free(host_pointer(address));
+}
+
+static gemmd_status allocate_staging(int64_t bytes, unsigned char **host, uint64_t *address)
+{
+    TRY(allocate(bytes, address));
+    *host = host_pointer(*address);
+    return GEMMD_OK;
+}
+
+static gemmd_status prepare(const struct problem *problem, const struct wishes *wishes,
+                            struct routine *routine)
+{
+    const char *name = product_routine(problem), *wanted = wishes->preference->kernel;
+    if (wanted[0] && strcmp(wanted, name) != 0)
+        return FAIL(GEMMD_ERROR_UNSUPPORTED, "the CPU device cannot run the kernel '%s'", wanted);
+    *routine =
+        (struct routine){.kernel = name, .workspace_bytes = (uint64_t)product_workspace_bytes(problem)};
+    return GEMMD_OK;
+}
+
+static gemmd_status copy(int lane, const struct copy *copy)
+{
+    return submit(lane, &(struct task){.kind = TASK_COPY, .copy = *copy},
+                  copy->width * copy->lines <= AT_ONCE_BYTES);
+}
+
+static gemmd_status clear(int lane, uint64_t address, int64_t bytes)
+{
+    return submit(lane, &(struct task){.kind = TASK_CLEAR, .copy = {.address = address, .width = bytes}},
+                  bytes <= AT_ONCE_BYTES);
+}
+
+static gemmd_status run(int lane, const struct routine *routine, const struct problem *problem,
+                        const uint64_t addresses[OPERAND_COUNT], uint64_t workspace)
+{
+    (void)routine;
+    struct task task = {.kind = TASK_PRODUCT, .problem = *problem, .workspace = workspace};
+    memcpy(task.addresses, addresses, sizeof task.addresses);
+    const int64_t outputs = problem->batch * problem->m * problem->n;
+    const int64_t inputs =
+        problem_operand_bytes(problem, OPERAND_A) + problem_operand_bytes(problem, OPERAND_B);
+    return submit(lane, &task,
+                  outputs <= AT_ONCE_OUTPUTS && outputs * problem->k <= AT_ONCE_TERMS &&
+                      inputs <= AT_ONCE_BYTES);
+}
+
+static gemmd_status mark(int lane, uint64_t *mark)
+{
+    *mark = lanes[lane].queued;
+    return GEMMD_OK;
+}
+
+static gemmd_status reached(int lane, uint64_t mark)
+{
+    return lanes[lane].done >= mark ? GEMMD_OK : GEMMD_ERROR_TIMEOUT;
+}
+
+const struct device cpu_device = {.open = open_cpu,
+                                  .describe = describe,
+                                  .health = health,
+                                  .allocate = allocate,
+                                  .release = release,
+                                  .allocate_staging = allocate_staging,
+                                  .prepare = prepare,
+                                  .copy = copy,
+                                  .clear = clear,
+                                  .run = run,
+                                  .mark = mark,
+                                  .reached = reached};

@@ -1,0 +1,91 @@
+/* What a worker needs from the thing that does its arithmetic. The CPU has "device memory" and lanes too, so
+ * that one mechanism moves and tiles operands for both. Only pin and unpin may be called off the loop. */
+#ifndef GEMMD_DAEMON_WORKER_DEVICE_H
+#define GEMMD_DAEMON_WORKER_DEVICE_H
+
+#include "daemon/link.h"
+#include "proto/request.h"
+
+/* Work on a lane runs in order. Lanes never wait for each other: the loop joins them, through lanes.h. */
+enum {
+    LANE_UPLOAD,
+    LANE_DOWNLOAD,
+    LANE_COMPUTE,
+    LANE_QUICK, /* the first of several, which small products take ahead of the lanes above */
+    QUICK_LANES_MAX = 32,
+    LANES_MAX = LANE_QUICK + QUICK_LANES_MAX
+};
+
+/* `lines` runs of `width` bytes. A pitch is the distance from one run to the next. */
+struct copy {
+    bool upload;
+    unsigned char *host;
+    uint64_t address;
+    int64_t width, lines, host_pitch, device_pitch;
+};
+
+/* Whose product it is, and what they said about how to compute it. */
+struct wishes {
+    const struct preference *preference;
+    uint64_t summation;          /* as in struct plan_limits */
+    const struct problem *whole; /* that this one is a panel of, whose tuning applies; may be NULL */
+    uid_t uid;                   /* whose limit a compile counts against */
+    uint64_t since;              /* uv_hrtime of the request: older builds are not its own */
+    bool background;             /* nobody will wait for a missing kernel */
+};
+
+/* A way to compute one problem. Valid until the next call of prepare. */
+struct routine {
+    const char *kernel;
+    gemmd_cache cache;
+    uint64_t workspace_bytes;
+    uint64_t summation; /* 0 if no other problem can keep this one's bits */
+    void *detail;
+};
+
+struct device {
+    bool is_gpu;
+    gemmd_status (*open)(const struct link_setup *setup, int lane_count, int64_t *memory_bytes);
+    /* Completes the description. GEMMD_ERROR_TIMEOUT until the kernels that this needs have arrived. */
+    gemmd_status (*describe)(struct gpu *gpu);
+    /* Not GEMMD_OK once the process can no longer use the device. */
+    gemmd_status (*health)(void);
+
+    gemmd_status (*allocate)(int64_t bytes, uint64_t *address);
+    void (*release)(uint64_t address);
+    /* Host memory that is quick to copy, and that kernels can reach at `address`. Never freed. */
+    gemmd_status (*allocate_staging)(int64_t bytes, unsigned char **host, uint64_t *address);
+    /* NULL where copies gain nothing from it. Slow. */
+    gemmd_status (*pin)(void *host, size_t bytes);
+    void (*unpin)(void *host);
+
+    /* GEMMD_ERROR_TIMEOUT while a kernel is on its way: try again when one has arrived. */
+    gemmd_status (*prepare)(const struct problem *problem, const struct wishes *wishes,
+                            struct routine *routine);
+
+    gemmd_status (*copy)(int lane, const struct copy *copy);
+    gemmd_status (*clear)(int lane, uint64_t address, int64_t bytes);
+    gemmd_status (*run)(int lane, const struct routine *routine, const struct problem *problem,
+                        const uint64_t addresses[OPERAND_COUNT], uint64_t workspace);
+    gemmd_status (*mark)(int lane, uint64_t *mark);
+    /* GEMMD_ERROR_TIMEOUT until the work before the mark is done; after any other answer the mark is spent.
+     */
+    gemmd_status (*reached)(int lane, uint64_t mark);
+};
+
+extern const struct device cpu_device, cuda_device;
+
+/* The one that this worker serves. */
+extern const struct device *device;
+
+/* An address in the CPU device's memory, or in staging. */
+static inline unsigned char *host_pointer(uint64_t address)
+{
+    return (unsigned char *)(uintptr_t)address;
+}
+
+/* Copies between host addresses. */
+void copy_lines(unsigned char *to, int64_t to_pitch, const unsigned char *from, int64_t from_pitch,
+                int64_t width, int64_t lines);
+
+#endif

@@ -1,0 +1,151 @@
+#include "daemon/worker/gemm.h"
+
+#include <string.h>
+
+#include "daemon/worker/quick.h"
+#include "daemon/worker/session.h"
+#include "proto/dtype.h"
+
+static gemmd_status find_tensor(uint64_t handle, struct tensor_shape *shape, void *session)
+{
+    void *tensor;
+    TRY(handles_find(&((struct session *)session)->tensors, handle, &tensor));
+    *shape = ((struct tensor *)tensor)->shape;
+    return GEMMD_OK;
+}
+
+static gemmd_status check_overlap(const struct job *job)
+{
+    for (enum operand_id id = 0; id < OPERAND_COUNT; id++) {
+        int64_t distance;
+        if (id != OPERAND_D && sources_share_memory(&job->sources[id], &job->sources[OPERAND_D], &distance) &&
+            problem_overlaps(&job->problem, id, distance))
+            return FAIL(GEMMD_ERROR_INVALID,
+                        "D overlaps %s: it may be exactly C, and must be apart from the rest",
+                        operand_name(id));
+    }
+    return GEMMD_OK;
+}
+
+gemmd_status gemm_accept(struct job *job)
+{
+    struct problem *problem = &job->problem;
+    struct place places[OPERAND_COUNT];
+    TRY(gemm_read(job->request, find_tensor, job->session, problem, places));
+    TRY(preference_read(job->request, &job->preference));
+    for (enum operand_id id = 0; id < OPERAND_COUNT; id++) {
+        problem->operands[id].constant = false; /* for this worker to say, not the client */
+        if (problem_uses(problem, id) || (id == OPERAND_D && places[id].kind == PLACE_NONE))
+            TRY(source_bind(job, id, operand_name(id), &places[id], problem_operand_bytes(problem, id)));
+    }
+    if (!problem_uses(problem, OPERAND_D))
+        return GEMMD_OK;
+    TRY(check_overlap(job));
+    TRY(source_bind_window(job));
+    /* Whoever names a kernel wants to see it run the whole product. */
+    TRY(cut_choose(problem, pipeline_budget(), !job->preference.kernel[0], &job->cut));
+    job->quick = quick_suits(job);
+    return GEMMD_OK;
+}
+
+void gemm_start(struct job *job)
+{
+    job->result.size = sizeof job->result;
+    job->result.merged = 1;
+    if (!job_check(job, source_begin_reply(job)) || !problem_uses(&job->problem, OPERAND_D))
+        gemm_finish(job);
+    else if (job->quick)
+        quick_start(job);
+    else
+        pipeline_start(job);
+}
+
+struct problem gemm_place_step(const struct job *job, const struct step *step,
+                               uint64_t addresses[OPERAND_COUNT])
+{
+    struct problem part = step_problem(step, &job->problem);
+    for (enum operand_id id = 0; id < OPERAND_COUNT; id++) {
+        const struct tensor *tensor = job->sources[id].tensor;
+        struct operand *operand = &part.operands[id];
+        addresses[id] = 0;
+        if (!tensor || !operand->type || (id == OPERAND_C && !step->opens) ||
+            (id == OPERAND_D && !step->closes))
+            continue;
+        const int64_t offset = step_shape(step, &job->problem, id).offset;
+        addresses[id] = tensor->block.address + (uint64_t)offset;
+        operand->ld = job->problem.operands[id].ld;
+        operand->batch_stride = part.batch > 1 ? job->problem.operands[id].batch_stride : 0;
+        operand->alignment = address_alignment((uint64_t)offset);
+        /* A job starts only after those that write its tensors have been seen to end. */
+        operand->constant = id <= OPERAND_B;
+    }
+    return part;
+}
+
+struct wishes gemm_wishes(const struct job *job)
+{
+    return (struct wishes){.preference = &job->preference,
+                           .whole = job->cut.steps > 1 ? &job->problem : NULL,
+                           .uid = job->session->user->uid,
+                           .since = job->received_at};
+}
+
+static void stop_compile_clock(struct job *job)
+{
+    if (job->compiling_since)
+        job->result.compile_us += microseconds_since(job->compiling_since);
+    job->compiling_since = 0;
+}
+
+bool gemm_prepare(struct job *job, const struct problem *part, struct routine *routine)
+{
+    const struct wishes wishes = gemm_wishes(job);
+    const gemmd_status status = device->prepare(part, &wishes, routine);
+    if (status == GEMMD_ERROR_TIMEOUT) {
+        stop_compile_clock(job);
+        job->compiling_since = uv_hrtime();
+        job_park(job);
+        return false;
+    }
+    if (!job_check(job, status))
+        return false;
+    /* The first step is the typical one. */
+    if (!job->pipeline.launched)
+        memcpy(job->result.kernel, routine->kernel, strlen(routine->kernel) + 1);
+    job->result.cache = MAX(job->result.cache, routine->cache);
+    if (job->pipeline.started)
+        stop_compile_clock(job);
+    return true;
+}
+
+void gemm_started(struct job *job)
+{
+    stop_compile_clock(job);
+    const uint64_t waited = uv_hrtime() - job->received_at;
+    job->result.queue_us = MAX((double)waited / 1000 - job->result.compile_us, 0);
+    histogram_add(&worker.statistics.queue_seconds, waited);
+}
+
+static void count_product(const struct job *job)
+{
+    const struct problem *problem = &job->problem;
+    const uint64_t per_term = dtype_is_complex(problem->operands[OPERAND_A].type) ? 8 : 2;
+    worker.statistics.products++;
+    worker.statistics.merged_products += job->result.merged > 1;
+    worker.statistics.flops += per_term * (uint64_t)problem->batch * (uint64_t)problem->m *
+                               (uint64_t)problem->n * (uint64_t)problem->k;
+    histogram_add(&worker.statistics.product_seconds, uv_hrtime() - job->received_at);
+}
+
+void gemm_finish(struct job *job)
+{
+    if (job->status == GEMMD_OK) {
+        count_product(job);
+        memcpy(job->result.device, worker.setup.label, sizeof worker.setup.label);
+        if (!job->result.kernel[0])
+            memcpy(job->result.kernel, "none", sizeof "none");
+        job->result.total_us = microseconds_since(job->received_at);
+        result_write(&job->reply, &job->result);
+    }
+    job_finish(job);
+}

@@ -1,0 +1,38 @@
+/* One client's connection. Its requests take effect, and are answered, in order; products that cannot see
+ * each other's results may run at once. What it made dies with it, once the device has finished with it. */
+#ifndef GEMMD_DAEMON_WORKER_SESSION_H
+#define GEMMD_DAEMON_WORKER_SESSION_H
+
+#include "daemon/worker/handles.h"
+#include "daemon/worker/job.h"
+
+struct session {
+    LIST_ENTRY(session) link;
+    struct link_connection client;
+    struct user *user;
+    struct peer *peer; /* NULL once the client has gone */
+    struct handles regions, tensors;
+
+    struct job_queue jobs; /* that have not been answered */
+    int64_t job_count;
+    bool advancing;
+    int64_t receiving; /* bytes charged for the frame that is arriving */
+    int64_t unread;    /* bytes charged for replies that the socket has not taken */
+};
+
+/* Takes the socket, and answers the hello. */
+void session_open(const struct link_connection *client, int socket);
+
+/* For job_finish. The job and the session may both be gone afterwards. */
+void session_finished(struct job *job);
+gemmd_status session_reserve_reply(struct job *job, int64_t bytes);
+gemmd_status session_send_move(const struct job *job, const struct move *move);
+
+bool sessions_open(void);
+/* After the limits have changed, or draining has begun: then each connection closes once it has its answers.
+ */
+void sessions_reconsider(void);
+/* Answers every running request with the device's failure, before the worker exits. */
+void sessions_fail(const char *why);
+
+#endif
