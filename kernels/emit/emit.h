@@ -22,7 +22,7 @@ struct emit_request {
  * for the call alone. A failure ends the emission. */
 typedef gemmd_status emit_sink(const char *path, const char *text, size_t bytes, void *context);
 
-/* Hands over some 50 files, under 1 MiB in all. A bad request fails before the first. */
+/* Hands over some 70 files, under 1 MiB in all. A bad request fails before the first. */
 gemmd_status emit_folder(const struct emit_request *request, emit_sink *sink, void *context);
 
 #endif
