@@ -38,7 +38,7 @@ def make() -> Path:
 class BuildWithPrograms(build_py):
     def run(self) -> None:
         super().run()
-        build = Path(os.environ.get("GEMMD_PREBUILT") or make())
+        build = make()
         package = ROOT / "client/python" if self.editable_mode else Path(self.build_lib)
         for program in PROGRAMS:
             copy = package / "gemmd" / program

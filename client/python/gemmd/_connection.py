@@ -47,7 +47,9 @@ latest = _Latest()
 def last_report() -> Report | None:
     """Where this thread's latest product ran; None before the first. Empty products run nowhere."""
     result = latest.result
-    return result and Report(result.device.decode(), result.kernel.decode(), c.CACHE_STATES[result.cache])
+    if result is None:
+        return None
+    return Report(result.device.decode(), result.kernel.decode(), c.CACHE_STATES[result.cache])
 
 
 def release_with(owner: object, release: Callable[..., Any], *arguments: Any) -> None:

@@ -190,6 +190,15 @@ def _fold(axis: Axis, strides: list[Shape | None], e: Extents) -> tuple[int, lis
     return (tall.extent, folded) if fits else None
 
 
+def _batch_axis(axes: list[Axis], whole: tuple[int, ...]) -> Axis:
+    """The longest that one request can cover: all the matrices of a request share their scales."""
+    fit = [axis for axis in axes if not any(axis.strides[SCALE_A:])]
+    needed = [axis for axis in axes if any(axis.strides[role] for role in whole)]
+    if needed and needed[0] not in fit:
+        raise BadValueError("a resident batch cannot have other scales for each of its matrices")
+    return max(needed or fit, default=Axis(1, (0,) * len(ROLES)))
+
+
 @functools.lru_cache(1024)
 def arrange(views: tuple[View | None, ...], e: Extents, whole: tuple[int, ...]) -> Arrangement:
     """The views are usable. The roles in `whole` have at most 3 axes, and are never reshaped or indexed."""
@@ -201,7 +210,8 @@ def arrange(views: tuple[View | None, ...], e: Extents, whole: tuple[int, ...]) 
     if axes and not {A, C, D, SCALE_A}.intersection(whole) and (folded := _fold(axes[-1], strides, e)):
         m, strides = folded
         axes.pop()
-    axes.sort(key=lambda axis: (any(axis.strides[role] for role in whole), axis.extent))
-    batch = axes.pop() if axes else Axis(1, (0,) * len(ROLES))
+    batch = _batch_axis(axes, whole)
+    if batch.extent > 1:
+        axes.remove(batch)
     storage = tuple(_storage(role, own, m, e) if own else None for role, own in enumerate(strides))
     return Arrangement(m, storage, batch, tuple(axes))

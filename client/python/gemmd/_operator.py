@@ -23,9 +23,9 @@ _DEFAULTS = (None, None, None, None, None, None, 1, 1, None, None, None)
 
 
 def _unpack(arguments: tuple[Any, ...]) -> tuple[Any, Any, tuple[Any, ...], Settings]:
-    a, b, *rest = (*arguments, *_DEFAULTS[len(arguments) :])
-    settings = Settings(*rest[4:])
-    return a, b, tuple(rest[:4]), settings._replace(beta=0) if rest[0] is None else settings
+    arguments += _DEFAULTS[len(arguments) :]
+    extras, settings = arguments[2:6], Settings(*arguments[6:])
+    return arguments[0], arguments[1], extras, settings._replace(beta=0) if extras[0] is None else settings
 
 
 def _on_gpu(*arguments: Any) -> Any:

@@ -36,7 +36,7 @@ def empty(shape: int | Iterable[int], dtype: Any = np.float64) -> NDArray[Any]:
         check(library().gemmd_alloc(connection.handle, max(size, 1), byref(memory)))
         buffer = (ctypes.c_char * size).from_address(memory.value or 0)
         release_with(buffer, lambda: library().gemmd_free(connection.handle, memory))
-        return np.ndarray(extents, element.dtype, buffer)
+        return np.ndarray(extents, element.dtype, buffer)  # type: ignore[arg-type]
 
     return interruptible(allocate)
 

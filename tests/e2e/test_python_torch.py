@@ -1,0 +1,189 @@
+"""PyTorch's tensors, gradients and compiler, on the host or, with `-m gpu`, on a GPU."""
+
+import copy
+import sys
+
+import numpy as np
+import pytest
+
+import gemmd
+from support import ROOT, run
+
+torch = pytest.importorskip("torch")
+F = torch.nn.functional
+
+ACTIVATIONS = {
+    None: lambda x: x,
+    "relu": F.relu,
+    "silu": F.silu,
+    "gelu": F.gelu,
+    "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
+}
+SHAPES = [((5, 4), (4, 3)), ((4,), (4, 3)), ((2, 5, 4), (4,)), ((4,), (4,)), ((2, 1, 5, 4), (3, 4, 2))]
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    gemmd.connect(request.getfixturevalue("cpu_daemon" if request.param == "cpu" else "gpu_daemon").socket)
+    torch.manual_seed(0)
+    return request.param
+
+
+def whole_numbers(shape, device, dtype=torch.float64):
+    parts = torch.randint(-3, 4, (2, *shape), device=device).double()
+    return (torch.complex(*parts) if dtype.is_complex else parts[0]).to(dtype)
+
+
+def assert_equal(found, wanted):
+    torch.testing.assert_close(found, wanted, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "output"),
+    [
+        *((name, name) for name in ("float16", "bfloat16", "float32", "float64", "complex64", "int32")),
+        ("float8_e4m3fn", "bfloat16"),
+        ("float8_e5m2", "bfloat16"),
+        ("int8", "int32"),
+    ],
+)
+def test_every_type_in_views(device, name, output):
+    dtype, output = getattr(torch, name), getattr(torch, output)
+    exact = torch.complex128 if dtype.is_complex else torch.float64
+    for step in (2, 1, 1):  # a copy, a view, and the same view by the warm path
+        a = whole_numbers((2, 40, 24), device, dtype)[:, 3:]
+        b = whole_numbers((72, 48), device, dtype)[:, : 24 * step : step].mH
+        assert_equal(gemmd.matmul(a, b), (a.to(exact) @ b.to(exact)).to(output))
+
+
+def test_out_and_numbers_as_scales(device):
+    a, c = whole_numbers((9, 9), device), whole_numbers((9, 9), device)
+    wanted, version = a @ a + c, c._version
+    assert gemmd.matmul(a, a, c=c, scale_a=0.5, scale_b=2, out=c) is c
+    assert_equal(c, wanted)
+    assert c._version > version
+    wanted = a @ c
+    assert_equal(gemmd.matmul(a, c, out=a), wanted)
+
+
+def test_mixed_kinds_on_the_host(cpu_daemon):
+    gemmd.connect(cpu_daemon.socket)
+    x, w = whole_numbers((3, 4), "cpu", torch.bfloat16), whole_numbers((5, 4), "cpu", torch.bfloat16)
+    assert_equal(gemmd.linear(x, gemmd.put(torch.nn.Parameter(w))), x @ w.T)
+    assert_equal(gemmd.matmul(x.double(), w.double().numpy().T), x.double() @ w.double().T)
+    assert isinstance(gemmd.matmul(np.ones(5), w.double()), np.ndarray)
+
+
+def test_bad_arguments_are_named(device):
+    a = torch.ones(2, 2, device=device)
+    with pytest.raises(TypeError, match="f32 and b is f16"):
+        gemmd.matmul(a, a.half())
+    with pytest.raises(TypeError, match="int64"):
+        gemmd.matmul(a.long(), a.long())
+    with pytest.raises(ValueError, match=r"\(2, 2\) and \(1, 2\)"):
+        gemmd.matmul(a, a[:1])
+    with pytest.raises(ValueError, match="gradients do not pass"):
+        gemmd.matmul(a.clone().requires_grad_(), a, out=a.clone())
+    with pytest.raises(ValueError, match="'tanh'"):
+        gemmd.matmul(a, a, activation="tanh")
+    if device == "cuda":
+        for host in (a.cpu(), np.ones((2, 2), "f4")):
+            with pytest.raises(TypeError, match="b is on cpu"):
+                gemmd.matmul(a, host)
+
+
+def assert_same_gradients(found, wanted, inputs, tolerance=1e-9):
+    torch.testing.assert_close(found, wanted, rtol=tolerance, atol=tolerance)
+    grad = torch.randn_like(wanted)
+    pairs = torch.autograd.grad(found, inputs, grad), torch.autograd.grad(wanted, inputs, grad)
+    torch.testing.assert_close(*pairs, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "dtype"), [*((shapes, torch.float64) for shapes in SHAPES), (SHAPES[0], torch.complex128)]
+)
+def test_gradients_of_matmul(device, shapes, dtype):
+    a, b = (torch.randn(shape, device=device, dtype=dtype, requires_grad=True) for shape in shapes)
+    c = torch.randn((a @ b).shape[-1:], device=device, dtype=dtype, requires_grad=True)
+    alpha, beta = (2 + 1j, 3j) if dtype.is_complex else (2, -0.5)
+    assert_same_gradients(
+        gemmd.matmul(a, b, c=c, alpha=alpha, beta=beta), alpha * (a @ b) + beta * c, (a, b, c)
+    )
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_gradients_of_linear(device, activation):
+    shapes = (2, 5, 4), (3, 4), (3,)
+    inputs = [torch.randn(shape, device=device, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    wanted = ACTIVATIONS[activation](F.linear(*inputs))
+    assert_same_gradients(gemmd.linear(*inputs, activation=activation), wanted, inputs, 1e-5)
+
+
+def test_gradients_of_scales(device):
+    inputs = [
+        torch.randn(shape, device=device, requires_grad=True) for shape in ((5, 4), (4, 3), (5,), (1, 3))
+    ]
+    a, b, rows, columns = inputs
+    found = gemmd.matmul(a, b, scale_a=rows, scale_b=columns)
+    assert_same_gradients(found, (rows[:, None] * a) @ (b * columns), inputs, 1e-4)
+
+
+def test_second_derivatives(cpu_daemon):
+    gemmd.connect(cpu_daemon.socket)
+    inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in ((2, 2), (3, 2), (3,))]
+    assert torch.autograd.gradgradcheck(lambda *values: gemmd.linear(*values, activation="silu"), inputs)
+
+
+def small_model(device):
+    layers = torch.nn.Linear(16, 24), torch.nn.GELU(), torch.nn.Sequential(torch.nn.Linear(24, 8, bias=False))
+    return torch.nn.Sequential(*layers).to(device, torch.float64)
+
+
+def test_swapping_keeps_parameters_and_results(device):
+    model, x = small_model(device), torch.randn(3, 5, 16, device=device, dtype=torch.float64)
+    wanted, parameters = model(x), list(model.parameters())
+    assert gemmd.torch.swap_linear(model) is model
+    assert [type(model[0]), type(copy.deepcopy(model)[2][0])] == [gemmd.torch.Linear] * 2
+    found = model(x)
+    assert "gemmd" in found.grad_fn.name()
+    assert_same_gradients(found, wanted, parameters)
+
+
+def test_autocast(device):
+    x, w, bias = (whole_numbers(shape, device, torch.float32) for shape in ((8, 16), (24, 16), (24,)))
+    with torch.autocast(device, torch.bfloat16):
+        assert_equal(gemmd.linear(x, w, bias), F.linear(x, w, bias))
+
+
+def test_compiles_into_one_graph_with_gradients(device):
+    model = small_model(device)
+    ours = gemmd.torch.swap_linear(copy.deepcopy(model))
+    # On the host, Inductor's own kernels would take a long C++ compile.
+    compiled = torch.compile(ours, fullgraph=True, backend="inductor" if device == "cuda" else "aot_eager")
+    for rows in (5, 7):  # the second makes the shapes symbolic
+        x = torch.randn(3, rows, 16, device=device, dtype=torch.float64, requires_grad=True)
+        assert_same_gradients(compiled(x), model(x), [x])
+
+
+def test_the_operator_keeps_pytorchs_rules(cpu_daemon):
+    gemmd.connect(cpu_daemon.socket)
+    a, b, bias = (torch.randn(shape, requires_grad=True) for shape in ((2, 5, 4), (4, 3), (3,)))
+    assert gemmd.torch.Linear
+    results = torch.library.opcheck(
+        torch.ops.gemmd.matmul.default, (a, b), {"bias": bias, "activation": "gelu"}
+    )
+    assert set(results.values()) == {"SUCCESS"}
+
+
+FIRST_USE_IS_COMPILED = """
+import gemmd, torch
+def layer(a, out):
+    return gemmd.matmul(gemmd.matmul(a, a), a, activation="relu", scale_a=0.5, out_dtype="f32", out=out)
+for out in (None, torch.empty(2, 2)):
+    print(torch.compile(layer, fullgraph=True, backend="eager")(torch.ones(2, 2), out).sum().item())
+"""
+
+
+def test_the_first_call_may_be_compiled(cpu_daemon):
+    env = {**cpu_daemon.client_env, "PYTHONPATH": ROOT / "client/python"}
+    assert run(sys.executable, "-c", FIRST_USE_IS_COMPILED, env=env).stdout == "8.0\n8.0\n"
