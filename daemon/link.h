@@ -53,7 +53,6 @@ struct link_setup {
     char name[LINK_NAME_MAX];      /* "NVIDIA H100 80GB HBM3" */
     char target[24];               /* "sm_90a" */
     struct gpu gpu;                /* without active_clusters, which the worker asks the driver for */
-    uint64_t generation;           /* random and never 0: no other worker has had it */
     struct link_settings settings;
 };
 

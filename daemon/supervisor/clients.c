@@ -97,7 +97,8 @@ static void begin_administering(struct client *client)
 
 static gemmd_status hand_over(struct client *client, struct device *device)
 {
-    const struct link_connection connection = {.hello_id = client->request_id,
+    const struct link_connection connection = {.id = client->number,
+                                               .hello_id = client->request_id,
                                                .version = client->hello.version,
                                                .uid = client->user->uid,
                                                .pid = client->pid,
@@ -223,7 +224,8 @@ static gemmd_status make_client(struct supervisor *supervisor, int socket, struc
         return over_the_limit(supervisor, peer.uid);
     if (!user || !(*client = malloc(sizeof **client)))
         return FAIL(GEMMD_ERROR_NO_MEMORY, "the daemon has no memory for another connection");
-    **client = (struct client){.supervisor = supervisor, .user = user, .pid = peer.pid};
+    **client = (struct client){
+        .supervisor = supervisor, .user = user, .pid = peer.pid, .number = supervisor->connections_accepted};
     return GEMMD_OK;
 }
 

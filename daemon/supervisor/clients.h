@@ -28,6 +28,7 @@ struct client {
     struct peer *peer;
     struct user *user;
     pid_t pid;
+    uint64_t number;
     enum client_stage stage;
     struct hello hello;
     uint64_t request_id;
