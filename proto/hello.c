@@ -1,4 +1,5 @@
 #include <limits.h>
+#include <stdio.h>
 
 #include "proto/error.h"
 #include "proto/request.h"
@@ -43,6 +44,16 @@ gemmd_status hello_read(const msgpack_object *message, struct hello *hello)
     TRY(field_text(message, "device", hello->device, sizeof hello->device));
     TRY(field_text(message, "visible", hello->visible, sizeof hello->visible));
     return field_text(message, "tensor", hello->tensor, sizeof hello->tensor);
+}
+
+void uuid_format(const unsigned char bytes[16], char text[DEVICE_ID_MAX])
+{
+    int length = snprintf(text, DEVICE_ID_MAX, "GPU");
+    for (int i = 0; i < 16; i++) {
+        const bool group = i == 0 || (i >= 4 && i <= 10 && i % 2 == 0);
+        length +=
+            snprintf(text + length, (size_t)(DEVICE_ID_MAX - length), group ? "-%02x" : "%02x", bytes[i]);
+    }
 }
 
 void welcome_write(struct writer *writer, const struct welcome *welcome)

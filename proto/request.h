@@ -21,6 +21,9 @@ void hello_write(struct writer *writer, const struct hello *hello);
 /* Refuses any other op, and a client with no version in common. */
 gemmd_status hello_read(const msgpack_object *message, struct hello *hello);
 
+/* As nvidia-smi prints it: "GPU-", then 8-4-4-4-12 hexadecimal digits. */
+void uuid_format(const unsigned char bytes[16], char text[DEVICE_ID_MAX]);
+
 /* The reply to a hello for a device. Limits are the user's, and 0 for none. */
 struct welcome {
     char device[DEVICE_ID_MAX]; /* its label: "gpu0", "cpu" */

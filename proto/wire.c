@@ -211,6 +211,12 @@ gemmd_status wire_attach(struct wire *wire, int descriptor)
     return GEMMD_OK;
 }
 
+void wire_detach(struct wire *wire)
+{
+    if (wire->sending_count > 0 && wire->sending[wire->sending_count - 1].at == wire->out.finished)
+        close(wire->sending[--wire->sending_count].descriptor);
+}
+
 static void enclose_descriptors(const struct wire *wire, int count, struct msghdr *header)
 {
     header->msg_controllen = CMSG_SPACE(count * sizeof(int));

@@ -44,6 +44,8 @@ int wire_take_descriptor(struct wire *wire);
 
 /* Sends a duplicate of `descriptor` with the frame that is being written, or else the next one. */
 gemmd_status wire_attach(struct wire *wire, int descriptor);
+/* Takes the last one back, if its frame could not be finished. */
+void wire_detach(struct wire *wire);
 /* Sends what the socket will take. While wire_unsent is not 0, poll for writing and call it again. */
 gemmd_status wire_flush(struct wire *wire);
 size_t wire_unsent(const struct wire *wire);

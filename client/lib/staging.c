@@ -1,0 +1,292 @@
+/* Ordinary memory reaches the daemon by one of three routes. The least goes in the frame. A few MiB are
+ * packed whole into the staging region. Anything larger is streamed through that region, as the worker asks
+ * for it, so that copies overlap the GPU's work and memory stays bounded. */
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "client/lib/client.h"
+#include "client/lib/copy.h"
+#include "proto/dtype.h"
+
+enum {
+    WHOLE_BYTES_MAX = 8 << 20,
+    RING_BYTES_MAX = 32 << 20,
+    STAGING_BYTES_MAX = 64 << 20,
+    OPERAND_ALIGNMENT = 256
+};
+enum { HUGE_PAGE_BYTES = 2 << 20 };
+
+static int64_t least(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+static int64_t round_up(int64_t bytes, int64_t multiple)
+{
+    return (bytes + multiple - 1) / multiple * multiple;
+}
+
+gemmd_status host_operand_set(gemmd_request *request, enum operand_id id, const void *memory, int64_t bytes)
+{
+    const gemmd_type type = request->problem.operands[id].type;
+    struct region *region = region_holding(request->client, memory);
+    const int64_t offset = region ? (const char *)memory - region->memory : 0;
+    if (region && bytes > (int64_t)region->bytes - offset)
+        return FAIL(GEMMD_ERROR_INVALID, "%s needs %lld bytes, but only %lld are left in its region",
+                    operand_name(id), (long long)bytes, (long long)region->bytes - offset);
+    request->host[id] = (struct host_operand){.memory = (char *)memory, .bytes = bytes};
+    const bool aligned = offset % (dtype_bytes(type) / (dtype_is_complex(type) ? 2 : 1)) == 0;
+    if (region && aligned && !(id == OPERAND_D && request->keep_d)) {
+        region->users++;
+        request->host[id].region = region;
+        request->places[id] =
+            (struct place){.kind = PLACE_REGION, .handle = region->handle, .offset = offset};
+    }
+    return GEMMD_OK;
+}
+
+static bool is_copied(const gemmd_request *request, enum operand_id id)
+{
+    return request->host[id].bytes > 0 && !request->host[id].region;
+}
+
+static struct move whole_operand(const gemmd_request *request, enum operand_id id)
+{
+    const struct operand *operand = &request->problem.operands[id];
+    const int64_t element = dtype_bytes(operand->type);
+    return (struct move){.operand = id,
+                         .width = operand_line_length(operand) * element,
+                         .lines = operand_lines(operand),
+                         .pitch = operand->ld * element,
+                         .planes = operand->batch_stride != 0 ? request->problem.batch : 1,
+                         .plane_pitch = operand->batch_stride * element};
+}
+
+/* Batches that overlap may pack to far more than they span, so this saturates. */
+static int64_t packed_bytes(const gemmd_request *request, enum operand_id id)
+{
+    const struct move move = whole_operand(request, id);
+    const __int128 bytes = (__int128)move.width * move.lines * move.planes;
+    return bytes < PROBLEM_OPERAND_BYTES_MAX ? (int64_t)bytes : PROBLEM_OPERAND_BYTES_MAX;
+}
+
+static void copy_timed(gemmd_request *request, const struct move *move, char *operand, char *packed)
+{
+    const double start = clock_us();
+    copy_move(move, operand, packed);
+    request->result.staging_us += clock_us() - start;
+}
+
+/* ---- Reserving ---- */
+
+static void drop_region(gemmd_client *client)
+{
+    if (client->staging.region)
+        region_release(client, client->staging.region);
+    client->staging.region = NULL;
+}
+
+/* The daemon's limit is for all of the user's regions. */
+void staging_reset(gemmd_client *client)
+{
+    drop_region(client);
+    const int64_t pinned = client->channel.welcome.pinned_bytes;
+    const int64_t share = round_up(pinned / 4 + !(pinned / 4), WINDOW_BYTES_MIN);
+    client->staging =
+        (struct staging){.limit = pinned > 0 ? least(share, STAGING_BYTES_MAX) : STAGING_BYTES_MAX};
+}
+
+bool staging_shrink(gemmd_client *client)
+{
+    const int64_t half = (int64_t)client->staging.region->bytes / 2 / WINDOW_BYTES_MIN * WINDOW_BYTES_MIN;
+    staging_reset(client);
+    if (half > 0)
+        client->staging.limit = half;
+    return half > 0;
+}
+
+/* The daemon keeps order only among the memory that it reaches itself. */
+static bool depends_on(const gemmd_request *request, const gemmd_request *earlier)
+{
+    const struct host_operand *written = &earlier->host[OPERAND_D];
+    const uintptr_t start = (uintptr_t)written->memory, end = start + (uintptr_t)written->bytes;
+    for (int id = 0; id < OPERAND_COUNT && !earlier->abandoned; id++) {
+        const struct host_operand *host = &request->host[id];
+        const bool kept_in_order =
+            host->region ? written->region != NULL : id == OPERAND_D && !written->region;
+        if (!kept_in_order && (uintptr_t)host->memory < end &&
+            start < (uintptr_t)host->memory + (uintptr_t)host->bytes)
+            return true;
+    }
+    return false;
+}
+
+/* Finds the oldest request in flight that has part of the staging region. False if this one must wait anyway.
+ */
+static bool look_ahead(const gemmd_request *request, const gemmd_request **oldest)
+{
+    *oldest = NULL;
+    for (const gemmd_request *earlier = TAILQ_FIRST(&request->client->queue); earlier != request;
+         earlier = TAILQ_NEXT(earlier, link)) {
+        if (earlier->route == ROUTE_STREAMED || depends_on(request, earlier))
+            return false;
+        if (!*oldest && earlier->window.region)
+            *oldest = earlier;
+    }
+    return true;
+}
+
+/* While the region is idle. The old one is forgotten by the daemon only after this request, so the two are
+ * counted together for a moment. */
+static gemmd_status make_room(gemmd_client *client, int64_t bytes)
+{
+    struct staging *staging = &client->staging;
+    const int64_t size = staging->region ? (int64_t)staging->region->bytes : 0;
+    const bool roomy = !staging->crowded || size >= least(RING_BYTES_MAX, staging->limit);
+    staging->crowded = false;
+    staging->next = 0;
+    if (size >= bytes && (roomy || size == 0))
+        return GEMMD_OK;
+    const int64_t wanted =
+        least(round_up(bytes > 2 * size ? bytes : 2 * size, WINDOW_BYTES_MIN), staging->limit);
+    drop_region(client);
+    /* One call faults pages in sooner than one thread does, but not sooner than several. */
+    return region_new(client, (size_t)wanted, wanted <= WHOLE_BYTES_MAX, &staging->region);
+}
+
+/* -1 if there is no room behind the requests in flight. */
+static int64_t ring_offset(const struct staging *staging, int64_t oldest, int64_t bytes)
+{
+    if (staging->next <= oldest)
+        return staging->next + bytes <= oldest ? staging->next : -1;
+    if (staging->next + bytes <= (int64_t)staging->region->bytes)
+        return staging->next;
+    return bytes <= oldest ? 0 : -1;
+}
+
+static gemmd_status hold_d(gemmd_request *request)
+{
+    if (!request->keep_d || !is_copied(request, OPERAND_D) || request->held_d)
+        return GEMMD_OK;
+    const size_t bytes = (size_t)round_up(packed_bytes(request, OPERAND_D), HUGE_PAGE_BYTES);
+    request->held_d = aligned_alloc(HUGE_PAGE_BYTES, bytes);
+    if (!request->held_d)
+        return FAIL(GEMMD_ERROR_NO_MEMORY, "out of memory for a copy of D, of %zu bytes", bytes);
+    madvise(request->held_d, bytes, MADV_HUGEPAGE);
+    return GEMMD_OK;
+}
+
+static enum route choose_route(const gemmd_client *client, int64_t bytes)
+{
+    const int64_t frame = client->channel.welcome.frame_bytes;
+    if (bytes <= INLINE_BYTES && (frame == 0 || bytes <= frame / 2))
+        return ROUTE_INLINE;
+    return bytes <= least(WHOLE_BYTES_MAX, client->staging.limit) ? ROUTE_STAGED : ROUTE_STREAMED;
+}
+
+gemmd_status staging_reserve(gemmd_request *request, bool *ready)
+{
+    gemmd_client *client = request->client;
+    int64_t bytes = 0;
+    for (int id = 0; id < OPERAND_COUNT; id++)
+        bytes += is_copied(request, id) ? round_up(packed_bytes(request, id), OPERAND_ALIGNMENT) : 0;
+    request->route = choose_route(client, bytes);
+    request->window = (struct window){0};
+    const gemmd_request *oldest;
+    *ready = look_ahead(request, &oldest) && (request->route != ROUTE_STREAMED || client->sent_count == 0);
+    if (!*ready || request->route == ROUTE_INLINE)
+        return GEMMD_OK;
+    if (request->route == ROUTE_STREAMED) {
+        TRY(hold_d(request));
+        bytes = least(round_up(bytes, WINDOW_BYTES_MIN), client->staging.limit);
+    }
+    if (!oldest)
+        TRY(make_room(client, bytes));
+    const int64_t offset = oldest ? ring_offset(&client->staging, oldest->window.offset, bytes) : 0;
+    *ready = offset >= 0 && !(oldest && client->staging.crowded);
+    if (*ready)
+        request->window = (struct window){client->staging.region->handle, offset, bytes};
+    else
+        client->staging.crowded =
+            (int64_t)client->staging.region->bytes < least(RING_BYTES_MAX, client->staging.limit);
+    return GEMMD_OK;
+}
+
+/* ---- Copying ---- */
+
+static void describe_packed(struct operand *operand)
+{
+    operand->ld = operand_line_length(operand);
+    if (operand->batch_stride != 0)
+        operand->batch_stride = operand->rows * operand->columns;
+}
+
+void staging_fill(gemmd_request *request, struct problem *sent)
+{
+    gemmd_client *client = request->client;
+    const struct window *window = &request->window;
+    char *space = window->region ? client->staging.region->memory : client->inline_data;
+    int64_t at = window->offset;
+    if (window->region)
+        client->staging.next = window->offset + window->bytes;
+    for (int id = 0; id < OPERAND_COUNT; id++) {
+        if (!is_copied(request, id))
+            continue;
+        if (request->route != ROUTE_STREAMED || (id == OPERAND_D && request->held_d))
+            describe_packed(&sent->operands[id]);
+        const int64_t bytes = packed_bytes(request, id);
+        const struct move move = whole_operand(request, id);
+        if (request->route == ROUTE_STREAMED) {
+            request->places[id] = (struct place){.kind = PLACE_STREAM};
+            continue;
+        }
+        if (request->route == ROUTE_STAGED)
+            request->places[id] =
+                (struct place){.kind = PLACE_REGION, .handle = window->region, .offset = at};
+        else
+            request->places[id] = (struct place){.kind = id == OPERAND_D ? PLACE_NONE : PLACE_INLINE,
+                                                 .data = space + at,
+                                                 .size = (size_t)bytes};
+        if (id != OPERAND_D)
+            copy_timed(request, &move, request->host[id].memory, space + at);
+        at += round_up(bytes, OPERAND_ALIGNMENT);
+    }
+}
+
+gemmd_status staging_move(gemmd_request *request, const msgpack_object *notice)
+{
+    struct move move;
+    TRY(move_read(notice, &move));
+    if (request->places[move.operand].kind != PLACE_STREAM)
+        return FAIL(GEMMD_ERROR_PROTOCOL, "the daemon asked to move %s, which is not streamed",
+                    operand_name(move.operand));
+    const struct host_operand *host = &request->host[move.operand];
+    const bool held = move.operand == OPERAND_D && request->held_d;
+    TRY(move_validate(&move, held ? packed_bytes(request, OPERAND_D) : host->bytes, request->window.bytes));
+    if (request->abandoned)
+        return GEMMD_OK;
+    request->d_written |= move.operand == OPERAND_D && !held;
+    copy_timed(request, &move, held ? request->held_d : host->memory,
+               request->client->staging.region->memory + request->window.offset);
+    return GEMMD_OK;
+}
+
+gemmd_status staging_deliver(gemmd_request *request, const msgpack_object *reply)
+{
+    if (!is_copied(request, OPERAND_D))
+        return GEMMD_OK;
+    const void *packed = request->held_d;
+    if (request->route == ROUTE_STAGED)
+        packed = request->client->staging.region->memory + request->places[OPERAND_D].offset;
+    if (request->route == ROUTE_INLINE) {
+        size_t size = 0;
+        if (field_bytes(reply, "data", &packed, &size) != GEMMD_OK ||
+            (int64_t)size != packed_bytes(request, OPERAND_D))
+            return FAIL(GEMMD_ERROR_PROTOCOL, "the reply has %zu bytes of data, which is not the size of D",
+                        size);
+    }
+    const struct move move = whole_operand(request, OPERAND_D);
+    if (packed)
+        copy_timed(request, &move, request->host[OPERAND_D].memory, (char *)packed);
+    return GEMMD_OK;
+}
