@@ -183,9 +183,16 @@ gemmd_status wire_receive(struct wire *wire, const msgpack_object **message)
         return status;
     const unsigned char *body = wire->in + wire->in_start + FRAME_HEADER_BYTES;
     wire->in_start += bytes;
-    TRY(frame_parse(&wire->frame, body, bytes - FRAME_HEADER_BYTES));
+    wire->body_bytes = bytes - FRAME_HEADER_BYTES;
+    TRY(frame_parse(&wire->frame, body, wire->body_bytes));
     *message = &wire->frame.root;
     return GEMMD_OK;
+}
+
+const void *wire_body(const struct wire *wire, size_t *size)
+{
+    *size = wire->body_bytes;
+    return wire->in + wire->in_start - wire->body_bytes;
 }
 
 int wire_take_descriptor(struct wire *wire)

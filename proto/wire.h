@@ -16,7 +16,7 @@ struct wire {
     /* Private. */
     struct frame frame;
     unsigned char *in;
-    size_t in_start, in_end, in_capacity, out_sent;
+    size_t body_bytes, in_start, in_end, in_capacity, out_sent;
     bool broken;
     int received[WIRE_DESCRIPTORS_MAX], received_count;
     struct {
@@ -35,6 +35,8 @@ void wire_close(struct wire *wire);
  * After another failure, answer with id 0, and then close if wire_is_broken; if not, only that frame was bad.
  */
 gemmd_status wire_receive(struct wire *wire, const msgpack_object **message);
+/* The bytes of the message that was last given out, for keeping it longer. */
+const void *wire_body(const struct wire *wire, size_t *size);
 bool wire_is_broken(const struct wire *wire);
 /* Bytes read and not yet given out: half a frame, once wire_receive has given NULL. */
 size_t wire_unread(const struct wire *wire);

@@ -66,7 +66,8 @@ struct gemmd_request {
     uint64_t connection; /* the one that its handles belong to; 0 if any will do */
     void *context;       /* the kind's own */
 
-    uint64_t id, frame_end;
+    uint64_t id;
+    uint64_t frame_end; /* the daemon has not begun it unless this many bytes were delivered */
     int attempts;
     enum route route;
     struct window window; /* its part of the staging region */

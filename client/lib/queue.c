@@ -296,8 +296,11 @@ static gemmd_status dispatch(gemmd_client *client, const msgpack_object *message
     const bool reply = field(message, "status") != NULL;
     if (id == 0)
         return reply ? reply_status(message) : GEMMD_OK;
+    /* A worker that is about to close says so of requests that it never began. They are then sent again. */
+    const bool declined = value_is(field(message, "status"), status_name(GEMMD_ERROR_DISCONNECTED));
     if (reply && id == client->adding.id) {
-        region_added(client, reply_status(message));
+        if (!declined)
+            region_added(client, reply_status(message));
         return GEMMD_OK;
     }
     gemmd_request *request = TAILQ_FIRST(&client->queue);
@@ -306,7 +309,9 @@ static gemmd_status dispatch(gemmd_client *client, const msgpack_object *message
     if (request == client->unsent)
         return FAIL(GEMMD_ERROR_PROTOCOL, "a message about request %llu, which is not in flight",
                     (unsigned long long)id);
-    if (reply) {
+    if (declined) {
+        request->frame_end = UINT64_MAX;
+    } else if (reply) {
         request_end(request, take_reply(request, message));
     } else if (value_is(field(message, "op"), "move")) {
         TRY(staging_move(request, message));
