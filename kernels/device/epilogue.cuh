@@ -98,29 +98,41 @@ template <class T> INLINE T scaled_by(T x, f32 scale)
         return multiply(x, T(scale));
 }
 
-INLINE f32 scale_at(const view &scales, u32 batch, int row, int column)
+// What one row, or one column, of Out brings to its results. The bias runs along one of the two.
+struct Terms {
+    f32 scale;
+    VALUE bias;
+};
+
+// Takes an index past the edge too, and then reads the edge, so that callers need no branch.
+template <bool of_row> INLINE Terms load_terms(const epilogue_params &p, u32 batch, int index)
 {
-    return scales.address ? global(element<f32>(scales, batch, row, column)) : 1;
+    const int row = of_row ? min(index, p.rows - 1) : 0, column = of_row ? 0 : min(index, p.columns - 1);
+    const view &scales = of_row ? p.x_scale : p.y_scale;
+    Terms terms{1, VALUE{}};
+    if (SCALED && scales.address)
+        terms.scale = global(element<f32>(scales, batch, row, column));
+#ifdef BIAS_TYPE
+    if (of_row == SWAPPED)
+        terms.bias = VALUE(widen(global(element<BIAS_TYPE>(p.bias, batch, row, column))));
+#endif
+    return terms;
 }
 
-// Takes coordinates past the edge too, and then reads the edge's operands, so that callers need no branch.
-INLINE VALUE finish(const epilogue_params &p, SUM sum, u32 batch, int row, int column)
+INLINE VALUE finish(const epilogue_params &p, SUM sum, u32 batch, int row, int column, Terms of_row, Terms of_column)
 {
-    row = min(row, p.rows - 1), column = min(column, p.columns - 1);
     VALUE value = VALUE(sum);
-    if constexpr (SCALED) {
-        value = scaled_by(value, scale_at(p.x_scale, batch, row, 0));
-        value = scaled_by(value, scale_at(p.y_scale, batch, 0, column));
-    }
+    if constexpr (SCALED)
+        value = scaled_by(scaled_by(value, of_row.scale), of_column.scale);
 #ifdef BIAS_TYPE
-    const BIAS_TYPE *bias = element<BIAS_TYPE>(p.bias, batch, SWAPPED ? row : 0, SWAPPED ? 0 : column);
-    value = multiply_add(scalar_value<VALUE>(p.alpha), value, VALUE(widen(global(bias))));
+    value = multiply_add(scalar_value<VALUE>(p.alpha), value, SWAPPED ? of_row.bias : of_column.bias);
 #else
     value = multiply(scalar_value<VALUE>(p.alpha), value);
 #endif
 #ifdef C_TYPE
-    const VALUE c = VALUE(widen(global(element<C_TYPE>(p.c, batch, row, column))));
-    value = multiply_add(scalar_value<VALUE>(p.beta), c, value);
+    const bool inside = row < p.rows && column < p.columns;
+    const C_TYPE c = inside ? global(element<C_TYPE>(p.c, batch, row, column)) : C_TYPE{};
+    value = multiply_add(scalar_value<VALUE>(p.beta), VALUE(widen(c)), value);
 #endif
     return activate(value);
 }
@@ -129,4 +141,11 @@ INLINE void store(const epilogue_params &p, VALUE value, u32 batch, int row, int
 {
     if (row < p.rows && column < p.columns)
         global(element<OUTPUT>(p.out, batch, row, column)) = narrow<OUTPUT>(value);
+}
+
+// For a result inside Out.
+INLINE void finish_and_store(const epilogue_params &p, SUM sum, u32 batch, int row, int column)
+{
+    const Terms of_row = load_terms<true>(p, batch, row), of_column = load_terms<false>(p, batch, column);
+    store(p, finish(p, sum, batch, row, column, of_row, of_column), batch, row, column);
 }

@@ -21,17 +21,44 @@ struct Place {
     int row, column;
 };
 
-template <class S, class V> INLINE void finish_fragment(const epilogue_params &p, const S *sums, V *values, Place at)
+INLINE Terms terms_of_lane(Terms terms, int lane)
 {
-    const int lane = threadIdx.x % 32;
-    UNROLL for (int half = 0; half < 2; half++) {
-        const int row = at.row + lane / 4 + 8 * half, column = at.column + lane % 4 * 2;
-        if constexpr (PAIRED && is_same<S, f32>) {
-            const auto value = finish(p, Complex<S>{sums[2 * half], sums[2 * half + 1]}, at.batch, row, column / 2);
-            values[2 * half] = value.re, values[2 * half + 1] = value.im;
-        } else {
-            values[2 * half] = finish(p, sums[2 * half], at.batch, row, column);
-            values[2 * half + 1] = finish(p, sums[2 * half + 1], at.batch, row, column + 1);
+    if constexpr (SCALED)
+        terms.scale = __shfl_sync(WHOLE_WARP, terms.scale, lane);
+#if defined BIAS_TYPE && !SWAPPED
+    u32 words[sizeof terms.bias / 4];
+    memcpy(words, &terms.bias, sizeof words);
+    UNROLL for (u32 &word : words)
+        word = __shfl_sync(WHOLE_WARP, word, lane);
+    memcpy(&terms.bias, words, sizeof words);
+#endif
+    return terms;
+}
+
+// For a whole warp: 16 rows by 8 * count columns. Each lane loads the terms of every 32nd column for all.
+template <int count, class S, class V> INLINE void finish_fragments(const epilogue_params &p, const S *sums, V *values, Place at)
+{
+    constexpr int PER_LANE = PAIRED ? 1 : 2, WIDTH = 4 * PER_LANE; // results in a row of a fragment
+    const int lane = threadIdx.x % 32, row = at.row + lane / 4, first = at.column / (PAIRED ? 2 : 1);
+    const Terms of_rows[2] = {load_terms<true>(p, at.batch, row), load_terms<true>(p, at.batch, row + 8)};
+    Terms of_columns[(count * WIDTH + 31) / 32];
+    UNROLL for (int i = 0; i < (count * WIDTH + 31) / 32; i++)
+        of_columns[i] = load_terms<false>(p, at.batch, first + 32 * i + lane);
+    UNROLL for (int i = 0; i < count * PER_LANE; i++) {
+        const int fragment = i / PER_LANE, column = fragment * WIDTH + lane % 4 * PER_LANE + i % PER_LANE;
+#ifdef C_TYPE
+        if (i && i % (64 / sizeof(VALUE)) == 0)
+            __syncwarp(); // or ptxas starts more loads than it has registers for
+#endif
+        const Terms of_column = terms_of_lane(of_columns[fragment * WIDTH / 32], column % 32);
+        UNROLL for (int half = 0; half < 2; half++) {
+            const int j = 4 * fragment + 2 * half + i % PER_LANE;
+            if constexpr (PAIRED && is_same<S, f32>) {
+                const auto value = finish(p, Complex<S>{sums[j], sums[j + 1]}, at.batch, row + 8 * half, first + column, of_rows[half], of_column);
+                values[j] = value.re, values[j + 1] = value.im;
+            } else {
+                values[j] = finish(p, sums[j], at.batch, row + 8 * half, first + column, of_rows[half], of_column);
+            }
         }
     }
 }
@@ -85,8 +112,7 @@ template <int count> INLINE void store_fragments(const epilogue_params &p, const
 {
     // All of C is read before any of D is written: they may be one matrix, so loads cannot pass stores.
     Value values[4 * count];
-    UNROLL for (int i = 0; i < count; i++)
-        finish_fragment(p, sums + 4 * i, values + 4 * i, {at.batch, at.row, at.column + 8 * i});
+    finish_fragments<count>(p, sums, values, at);
     if (takes_pairs(p, at, 16, 8 * count)) {
         UNROLL for (int i = 0; i < count; i++)
             store_fragment<true>(p, values + 4 * i, {at.batch, at.row, at.column + 8 * i});

@@ -2,6 +2,15 @@
 #pragma once
 #include "common.cuh"
 
+// True for one lane of a whole warp, the same one each time. Unlike a test of the lane's number, it tells the
+// compiler that the copy engine's operands are uniform.
+INLINE bool elected()
+{
+    u32 chosen;
+    asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(chosen));
+    return chosen;
+}
+
 INLINE void barrier_init(u32 barrier, u32 arrivals)
 {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals));

@@ -1,11 +1,12 @@
 // Element types and their conversions. NVRTC has no headers, so they are spelt out here.
 #pragma once
 
-#define INLINE static __device__ __forceinline__
+#define INLINE [[maybe_unused]] static __device__ __forceinline__
 #define METHOD __device__ __forceinline__
 #define JOIN_EXPANDED(a, b) a##b
 #define JOIN(a, b) JOIN_EXPANDED(a, b)
 #define UNROLL _Pragma("unroll")
+#define KEEP_LOOP _Pragma("unroll 1")
 
 using u8 = unsigned char;
 using u16 = unsigned short;

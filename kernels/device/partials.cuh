@@ -72,6 +72,8 @@ INLINE bool gather_stream_k(const sm90_params &p, const work &work, u32 unit, in
             continue;
         const uint4 *part = reinterpret_cast<const uint4 *>(part_of(owner));
         UNROLL for (int i = 0; i < count / 4; i++) {
+            if (i % (count > 128 ? 4 : 16) == 0)
+                __syncwarp(); // or ptxas starts more loads than it has registers for
             const uint4 bits = __ldcg(part + 32 * i);
             Quad quad;
             memcpy(&quad, &bits, sizeof quad);

@@ -67,13 +67,23 @@ template <bool k_major, int rows, int padding> struct Tile {
     template <int portions> METHOD void copy(u32 to, int step, int part, int portion) const
     {
         constexpr int TURNS = LINES / LINES_AT_ONCE;
+        const int begin = portion * TURNS / portions, end = (portion + 1) * TURNS / portions;
         const int line = threadIdx.x / CHUNKS, chunk = threadIdx.x % CHUNKS, k_left = k - step * TILE_K;
-        const int lines_left = (k_major ? rows_left : k_left) - line;
-        const int length = min(k_major ? k_left : rows_left, LINE_BYTES / SIZE);
-        const int bytes = max(0, min(16, length * SIZE - chunk * 16));
         const u8 *from = corner + part * part_stride + step * (k_major ? LINE_BYTES : TILE_K * pitch);
-        UNROLL for (int turn = portion * TURNS / portions; turn < (portion + 1) * TURNS / portions; turn++)
-            copy_chunk(to + offset(line + turn * LINES_AT_ONCE, chunk), from + turn * LINES_AT_ONCE * pitch,
-                       turn * LINES_AT_ONCE < lines_left ? bytes : 0);
+        auto copy_turn = [&](int turn, int bytes) {
+            copy_chunk(to + offset(line + turn * LINES_AT_ONCE, chunk), from + turn * LINES_AT_ONCE * pitch, bytes);
+        };
+        // A copy whose size is not a constant takes a dozen instructions.
+        if (k_left >= TILE_K && (k_major || rows_left >= rows)) {
+            // Rows past the edge keep what they held, which reaches no result that is stored.
+            UNROLL for (int turn = begin; turn < end; turn++)
+                if (!k_major || turn * LINES_AT_ONCE < rows_left - line)
+                    copy_turn(turn, 16);
+        } else {
+            const int length = min(k_major ? k_left : rows_left, LINE_BYTES / SIZE);
+            const int bytes = max(0, min(16, length * SIZE - chunk * 16));
+            KEEP_LOOP for (int turn = begin; turn < end; turn++)
+                copy_turn(turn, line + turn * LINES_AT_ONCE < (k_major ? rows_left : k_left) ? bytes : 0);
+        }
     }
 };

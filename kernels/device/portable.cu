@@ -91,7 +91,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) KERNEL(cons
                 const int row = work.row * TILE_M + own_index(threadIdx.x / SIDE, i);
                 const int column = work.column * TILE_N + own_index(threadIdx.x % SIDE, j);
                 if (row < p.epilogue.rows && column < p.epilogue.columns)
-                    store(p.epilogue, finish(p.epilogue, sums[i][j], work.output, row, column), work.output, row, column);
+                    finish_and_store(p.epilogue, sums[i][j], work.output, row, column);
             }
     }
 }

@@ -44,7 +44,7 @@ extern "C" __global__ void __launch_bounds__(REDUCE_THREADS) KERNEL(const __grid
         }
         if (sharer == 0 && index < p.elements) {
             const int row = int(quotient(within, p.epilogue.columns)), column = int(within - s64(row) * p.epilogue.columns);
-            store(p.epilogue, finish(p.epilogue, sum, u32(batch), row, column), u32(batch), row, column);
+            finish_and_store(p.epilogue, sum, u32(batch), row, column);
         }
     }
 }

@@ -60,7 +60,7 @@ INLINE void accumulate(const gemm_params &p, const work &work, const u8 *shared,
     int reading = 0, filling = STAGES - 1;
     warp.load(shared, 0);
     // Each slice's fragments load while the one before multiplies, across the ends of stages too.
-    _Pragma("unroll 1") for (int turn = 0; turn < turns; turn++) {
+    KEEP_LOOP for (int turn = 0; turn < turns; turn++) {
         UNROLL for (int slice = 0; slice < Warp::SLICES; slice++) {
             if (slice == Warp::SLICES - 1) {
                 await_copies<STAGES - 2>();

@@ -109,13 +109,12 @@ template <bool k_major, int rows, int sharers> struct Loader {
 struct Producer {
     const sm90_params &p;
     Tiles &tiles;
-    Ring ring;
+    const Ring start;
     Loader<X_K_MAJOR, TILE_M, CLUSTER_N> x;
     Loader<Y_K_MAJOR, TILE_N, CLUSTER_M> y;
-    u32 begun = 0; // stages that already have their early operand coming
 
     METHOD Producer(const sm90_params &params, Tiles &work, Ring stages)
-        : p(params), tiles(work), ring(stages),
+        : p(params), tiles(work), start(stages),
           x{p.x_map, tiles.rank_n, u16(((1 << MULTICAST) - 1) / ((1 << CLUSTER_M) - 1) << tiles.rank_m),
             l2_policy(p.x_read_once)},
           y{p.y_map, tiles.rank_m, u16(((1 << CLUSTER_M) - 1) << tiles.rank_n * CLUSTER_M), l2_policy(p.y_read_once)}
@@ -130,23 +129,23 @@ struct Producer {
             y.load(to.memory() + PARTS * X_BYTES, to.full(), tiles.now.batch * p.gemm.y_batch_step, tiles.column(), step);
     }
 
-    // Fills the ring with a constant operand while the previous kernel still runs.
-    METHOD void begin_early()
+    // Starts a constant operand into the first stages while the previous kernel still runs.
+    METHOD void begin(u32 early) const
     {
-        if (p.early == EARLY_NONE || !tiles.more)
-            return;
-        for (Ring to = ring; begun < min(tiles.steps(), STAGES); begun++, to.advance()) {
-            barrier_expect(to.full(), STAGE_BYTES);
-            load(to, tiles.now.step_begin + begun, p.early == EARLY_X, p.early == EARLY_Y);
+        Ring ring = start;
+        KEEP_LOOP for (u32 i = 0; i < early; i++, ring.advance()) {
+            barrier_expect(ring.full(), STAGE_BYTES);
+            load(ring, tiles.now.step_begin + i, p.early == EARLY_X, p.early == EARLY_Y);
         }
     }
 
-    METHOD void run()
+    METHOD void run(u32 early) const
     {
-        for (u32 i = 0; i < begun; i++, ring.advance())
+        Ring ring = start;
+        KEEP_LOOP for (u32 i = 0; i < early; i++, ring.advance())
             load(ring, tiles.now.step_begin++, p.early != EARLY_X, p.early != EARLY_Y);
         for (; tiles.more; tiles.next())
-            for (u32 step = tiles.now.step_begin; step < tiles.now.step_end; step++, ring.advance()) {
+            KEEP_LOOP for (u32 step = tiles.now.step_begin; step < tiles.now.step_end; step++, ring.advance()) {
                 barrier_wait(ring.empty(), ring.parity ^ 1);
                 barrier_expect(ring.full(), STAGE_BYTES);
                 load(ring, step, true, true);
@@ -189,23 +188,32 @@ struct Consumer {
         return YDescriptor(ring.memory() + PARTS * X_BYTES);
     }
 
-    // Keeps one step's wgmmas in flight while it waits for the last step's.
+    // Starts one step's wgmmas, and returns the barrier that frees their stage.
+    template <bool first> METHOD u32 start_step(Sum (&sums)[SUMS])
+    {
+        const XDescriptor x = x_tile();
+        const YDescriptor y = y_tile();
+        const u32 empty = ring.empty();
+        barrier_wait(ring.full(), ring.parity);
+        wgmma_begin();
+        UNROLL for (int slice = 0; slice < LINE_BYTES / 32; slice++)
+            UNROLL for (int band = 0; band < BANDS; band++)
+                wgmma(sums + band * BAND_SUMS, x.at(band * 64 * LINE_BYTES, slice), y.at(0, slice), !first || slice);
+        wgmma_commit();
+        ring.advance();
+        return empty;
+    }
+
+    // Keeps one step in flight while it waits for the one before. The first stands apart so that ptxas sees
+    // that it overwrites the sums, and lets the epilogue use their registers.
     METHOD void accumulate(Sum (&sums)[SUMS], u32 steps)
     {
-        u32 previous = 0;
-        for (u32 step = 0; step < steps; step++, ring.advance()) {
-            const XDescriptor x = x_tile();
-            const YDescriptor y = y_tile();
-            barrier_wait(ring.full(), ring.parity);
-            wgmma_begin();
-            UNROLL for (int slice = 0; slice < LINE_BYTES / 32; slice++)
-                UNROLL for (int band = 0; band < BANDS; band++)
-                    wgmma(sums + band * BAND_SUMS, x.at(band * 64 * LINE_BYTES, slice), y.at(0, slice), step || slice);
-            wgmma_commit();
+        u32 previous = start_step<true>(sums);
+        KEEP_LOOP for (u32 step = 1; step < steps; step++) {
+            const u32 empty = start_step<false>(sums);
             wgmma_wait<1>();
-            if (step)
-                release(previous);
-            previous = ring.empty();
+            release(previous);
+            previous = empty;
         }
         pass_turn();
         wgmma_wait<0>();
@@ -278,10 +286,8 @@ struct Consumer {
                 const Place at{corner.batch, corner.row + 64 * band, corner.column};
                 if constexpr (DIRECT)
                     store_fragments<TILE_N / 8>(epilogue, sums + band * BAND_SUMS, at);
-                else if (STRIP_BYTES && p.out_mapped)
-                    staging.store_strips(p, sums + band * BAND_SUMS, at);
                 else
-                    staging.store_rows(epilogue, sums + band * BAND_SUMS, at);
+                    staging.store(p, sums + band * BAND_SUMS, at);
             }
         }
         if (!DIRECT)
@@ -294,9 +300,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) KERNEL(cons
     extern __shared__ __align__(1024) u8 shared[];
     const Ring ring{shared_address(shared), shared_address(shared) + SHARED_BYTES - 16 * STAGES};
     const int warp = __shfl_sync(WHOLE_WARP, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
-    const bool produces = threadIdx.x == 32 * MATH_WARPS;
+    const bool produces = warp == MATH_WARPS;
 
-    if (produces) {
+    if (produces && elected()) {
         prefetch_map(p.x_map);
         prefetch_map(p.y_map);
         if (!DIRECT && p.out_mapped)
@@ -307,7 +313,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) KERNEL(cons
         }
         asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
     }
-    Tiles tiles(p.gemm.schedule);
     if (CLUSTER > 1)
         cluster_sync();
     else
@@ -316,19 +321,22 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) KERNEL(cons
     if (warp >= MATH_WARPS) {
         if (MOVES_REGISTERS)
             asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(MATH_WARPS == 8 ? 40 : 32));
-        Producer producer(p, tiles, ring);
-        if (produces)
-            producer.begin_early();
+        Tiles tiles(p.gemm.schedule);
+        const Producer producer(p, tiles, ring);
+        const u32 early = p.early != EARLY_NONE && tiles.more ? min(tiles.steps(), STAGES) : 0;
+        if (produces && early && elected())
+            producer.begin(early);
         await_previous_kernel();
         if (PARTS > 1 && !gate_is_open(p.gemm.gate))
             return;
-        if (produces)
-            producer.run();
+        if (produces && elected())
+            producer.run(early);
         if (SPLIT > 1)
             cluster_sync();
     } else {
         if (MOVES_REGISTERS)
             asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(MATH_WARPS == 8 ? 232 : 160));
+        Tiles tiles(p.gemm.schedule);
         // Lanes below CLUSTER_M tell the blocks of this column; the next ones tell the rest of this row.
         const u32 other_n = (tiles.rank_n + lane - CLUSTER_M + 1) % CLUSTER_N;
         const u32 peer = lane < CLUSTER_M ? tiles.rank_n * CLUSTER_M + lane : other_n * CLUSTER_M + tiles.rank_m;

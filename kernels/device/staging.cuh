@@ -14,21 +14,27 @@ struct Staging {
     int warp;
     u32 strips = 0;
 
+    METHOD void store(const sm90_params &p, const Sum *sums, Place at)
+    {
+        Value values[TILE_N / 2];
+        finish_fragments<TILE_N / 8>(p.gemm.epilogue, sums, values, at);
+        if (STRIP_BYTES && p.out_mapped)
+            store_strips(p, values, at);
+        else
+            store_rows(p.gemm.epilogue, values, at);
+    }
+
     // By tensor map, in swizzled strips of STRIP_BYTES a row.
-    METHOD void store_strips(const sm90_params &p, const Sum *sums, Place at)
+    METHOD void store_strips(const sm90_params &p, const Value *all, Place at)
     {
         constexpr int WIDTH = STRIP_BYTES ? STRIP_BYTES : 128, COLUMNS = WIDTH / OUTPUT_BYTES;
         constexpr int BUFFERS = STAGING_BYTES / (16 * WIDTH);
         const int lane = threadIdx.x % 32;
         auto swizzled = [](int row, int byte) { return row * WIDTH + (byte ^ (row * WIDTH / 128 % (WIDTH / 16) * 16)); };
         UNROLL for (int strip = 0; strip < TILE_N / COLUMNS; strip++, strips++) {
-            Value values[COLUMNS / 2];
-            UNROLL for (int i = 0; i < COLUMNS / 8; i++)
-                finish_fragment(p.gemm.epilogue, sums + strip * COLUMNS / 2 + 4 * i, values + 4 * i,
-                                {at.batch, at.row, at.column + strip * COLUMNS + 8 * i});
+            const Value *values = all + strip * COLUMNS / 2;
             u8 *buffer = memory + warp * STAGING_BYTES + strips % BUFFERS * 16 * WIDTH;
-            if (lane == 0)
-                await_stores<BUFFERS - 1>();
+            await_stores<BUFFERS - 1>();
             __syncwarp();
             if constexpr (OUTPUT_BYTES == 2) {
                 UNROLL for (int i = 0; i < COLUMNS / 16; i++)
@@ -40,14 +46,14 @@ struct Staging {
                 }
             }
             publish_to_copy_engine();
-            if (lane == 0)
+            if (elected())
                 store_box(p.out_map, {at.column + strip * COLUMNS, at.row, int(at.batch)}, shared_address(buffer));
         }
     }
 
     // At any alignment. Each row is staged at the offset from 16 bytes that it has in global memory, so that
     // the copy engine can take all of it but the two ends. Four lanes hold a row.
-    METHOD void store_rows(const epilogue_params &p, const Sum *sums, Place at)
+    METHOD void store_rows(const epilogue_params &p, const Value *all, Place at)
     {
         constexpr int MOST = STAGING_BYTES / 8 / OUTPUT_BYTES, COLUMNS = TILE_N < MOST ? TILE_N : MOST;
         constexpr int PIECES = (TILE_N + COLUMNS - 1) / COLUMNS;
@@ -60,9 +66,10 @@ struct Staging {
             Output *line = reinterpret_cast<Output *>(memory + warp * STAGING_STRIDE + lane / 4 * (STAGING_STRIDE / 8) + offset);
             await_stores<0>();
             __syncwarp();
-            UNROLL for (int i = 0; i < width / 8; i++) {
-                Value values[4];
-                finish_fragment(p, sums + first / 2 + 4 * i, values, {at.batch, at.row, at.column + first + 8 * i});
+            UNROLL for (int i = 0; i < COLUMNS / 8; i++) {
+                if (first + 8 * i >= TILE_N)
+                    continue;
+                const Value *values = all + first / 2 + 4 * i;
                 const Pair<Output> pair = narrow_both(values[2 * half], values[2 * half + 1]);
                 line[8 * i + lane % 4 * 2] = pair.first;
                 line[8 * i + lane % 4 * 2 + 1] = pair.second;
@@ -73,7 +80,6 @@ struct Staging {
         }
     }
 
-  private:
     template <class V> INLINE void store_matrices(u32 to, const V *v)
     {
         asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(to),

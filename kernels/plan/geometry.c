@@ -101,7 +101,7 @@ struct geometry spec_geometry(const struct kernel_spec *spec)
     } else if (spec->family == FAMILY_SKINNY) {
         g.tile_k = LINE_BYTES / dtype_bytes(g.stored);
         g.threads = spec->tile_n <= 8 ? 512 : 256;
-        g.register_blocks = 2;
+        g.register_blocks = spec->tile_n <= 16 ? 2 : 1;
     } else if (spec->family == FAMILY_PORTABLE) {
         g.tile_k = 16;
         g.register_blocks = dtype_bytes(g.stored) <= 8 ? 2 : 1;

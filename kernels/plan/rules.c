@@ -48,6 +48,11 @@ static const char *sm90_flaw(const struct kernel_spec *spec, const struct geomet
         return "wgmma has no f64";
     if (spec->tile_m % 64 || spec->tile_m > 256 || spec->tile_n > 256 || g->chunk_n % 8)
         return "a tile has 64 to 256 rows in steps of 64, and up to 256 columns in steps of 8";
+    const bool fused = spec->c_type || spec->bias_type || spec->scaled || spec->activation;
+    if (g->accumulators > 144 && !g->promotes && (fused || spec->stream_k || spec->direct))
+        return "the tile leaves too few registers for anything but plain, staged stores";
+    if (g->warps_m == 12 && g->chunk_n > 192)
+        return "three warpgroups start with too few registers for a wgmma wider than 192";
     if (g->stored == GEMMD_S8 && spec->tile_n > 32 && spec->tile_n % 16)
         return "s8 tiles wider than 32 go in steps of 16";
     if (spec->y_k_major ? spec->tile_n % (8 * spec->cluster_m) : spec->tile_n % 64)
