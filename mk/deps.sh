@@ -90,8 +90,8 @@ need_cuda() {
 for job; do
     case $job in
     build)
-        need_packages gcc libc6-dev libuv1-dev libmsgpack-c-dev,libmsgpack-dev libsqlite3-dev libinih-dev \
-            libjansson-dev libxxhash-dev libopenblas0-pthread,libopenblas0-openmp,libopenblas0-serial
+        need_packages gcc libc6-dev libsystemd-dev libuv1-dev libmsgpack-c-dev,libmsgpack-dev libsqlite3-dev \
+            libinih-dev libjansson-dev libxxhash-dev libopenblas0-pthread,libopenblas0-openmp,libopenblas0-serial
         need_cuda
         ;;
     test)

@@ -27,7 +27,7 @@ SMALL_LIBRARIES := $(call find_library,libuv_a.a libuv.a) -l:libsqlite3.a -l:lib
 else
 SMALL_LIBRARIES := -luv -lsqlite3 -linih -ljansson -lxxhash
 endif
-LIBRARIES := $(SMALL_LIBRARIES) $(MSGPACK_STATIC) $(LIBC)
+LIBRARIES := $(SMALL_LIBRARIES) $(MSGPACK_STATIC) -lsystemd $(LIBC)
 
 LIBGEMMD := $(BUILD)/lib/libgemmd.so $(BUILD)/include/gemmd.h
 WITH_LIBGEMMD = -L$(BUILD)/lib -lgemmd -Wl,-rpath,'$$ORIGIN:$$ORIGIN/../lib'

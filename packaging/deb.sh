@@ -1,0 +1,32 @@
+#!/bin/sh
+# Usage: deb.sh TREE VERSION FOLDER
+# Makes a Debian package in FOLDER of what `make install` left in TREE.
+set -eu
+tree=$(realpath "$1")
+here=$(realpath "$(dirname "$0")")
+folder=$(realpath "$3")
+umask 022
+cd "$tree"
+
+binaries=$(find usr/bin usr/lib -type f \( -path 'usr/bin/*' -o -name '*.so*' \))
+# shellcheck disable=SC2086
+strip --strip-unneeded $binaries
+find usr/share/man -type f -exec gzip -9n {} +
+
+# dpkg-shlibdeps insists on a source package around it.
+mkdir debian DEBIAN
+touch debian/control
+# shellcheck disable=SC2086
+libraries=$(dpkg-shlibdeps -O $binaries)
+rm -r debian
+
+sed -e "s/@VERSION@/$2/; s/@ARCHITECTURE@/$(dpkg --print-architecture)/; s/@KIB@/$(du -sk . | cut -f 1)/" \
+    -e "s/@MAINTAINER@/${DEBFULLNAME:-Local build} <${DEBEMAIL:-root@localhost}>/" \
+    -e "s/@LIBRARIES@/${libraries#*=}/" "$here/control.in" >DEBIAN/control
+install -m 755 "$here/postinst" "$here/prerm" "$here/postrm" DEBIAN
+find etc -type f -printf '/%p\n' >DEBIAN/conffiles
+find usr -type f -exec md5sum {} + >DEBIAN/md5sums
+echo 'activate-noawait ldconfig' >DEBIAN/triggers
+echo "libgemmd 1 gemmd (>= $2)" >DEBIAN/shlibs
+chmod 755 .
+dpkg-deb --root-owner-group -Zxz -z3 --build . "$folder"
