@@ -7,7 +7,7 @@
 
 /* A record of an .nv.info section is a format, an attribute, and 16 bits that are a value or a length. */
 enum { FORMAT_SIZED = 4 };
-enum { INFO_MAX_THREADS = 0x05, INFO_PARAMETER_BYTES = 0x19, INFO_REGISTERS = 0x2f, INFO_CLUSTER = 0x3d };
+enum { INFO_MAX_THREADS = 0x05, INFO_PARAMETER = 0x17, INFO_REGISTERS = 0x2f, INFO_CLUSTER = 0x3d };
 enum { RESERVED_SHARED_BYTES = 1024 };
 
 static void read_info(const unsigned char *at, const unsigned char *end, struct image *image)
@@ -16,8 +16,8 @@ static void read_info(const unsigned char *at, const unsigned char *end, struct 
         const unsigned value = at[2] | (unsigned)at[3] << 8, length = at[0] == FORMAT_SIZED ? value : 0;
         uint32_t words[3] = {0};
         memcpy(words, at + 4, length < sizeof words ? length : sizeof words);
-        if (at[1] == INFO_PARAMETER_BYTES)
-            image->parameter_bytes = value;
+        if (at[1] == INFO_PARAMETER)
+            image->parameter_bytes = words[2] >> 18;
         else if (at[1] == INFO_MAX_THREADS)
             image->max_threads = words[0] * words[1] * words[2];
         else if (at[1] == INFO_CLUSTER)
