@@ -4,7 +4,7 @@ CUBLASLT := $(firstword $(wildcard $(addsuffix /libcublasLt.so,$(CUDA_INCLUDE)/.
 WITH_CUBLASLT = $(CUBLASLT) -Wl,-rpath,$(abspath $(dir $(CUBLASLT)))
 RIVAL := $(call objects,tests/bench/rival)
 BENCH_PROGRAMS := $(BUILD)/bench/kernel-bench
-BENCH = GEMMD_BUILD=$(BUILD) $(PYTHON) tests/bench
+BENCH = GEMMD_BUILD=$(BUILD) PYTHONPATH=tests $(BENCH_PYTHON) tests/bench
 
 .PHONY: bench bench-programs bench-kernels
 bench: bench-kernels

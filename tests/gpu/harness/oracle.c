@@ -46,7 +46,7 @@ static void name_step(enum step step, gemmd_type input, char name[KERNEL_NAME_MA
 
 void oracle_want(gemmd_type input)
 {
-    for (enum step step = 0; step < STEP_COUNT && !session.options.host_oracle; step++) {
+    for (enum step step = 0; step < STEP_COUNT && !session.options.fake; step++) {
         char name[KERNEL_NAME_MAX], defines[2 * KERNEL_NAME_MAX];
         name_step(step, input, name);
         if (step == STEP_CHECK)
@@ -70,19 +70,13 @@ static gemmd_status find_step(enum step step, gemmd_type input, CUfunction *func
 gemmd_status oracle_load(gemmd_type input)
 {
     CUfunction function = NULL;
-    for (enum step step = 0; step < STEP_COUNT && !session.options.host_oracle; step++)
+    for (enum step step = 0; step < STEP_COUNT && !session.options.fake; step++)
         TRY(find_step(step, input, &function));
     return GEMMD_OK;
 }
 
-static struct view *view_of(struct oracle_job *job, enum operand_id id)
-{
-    struct view *const views[OPERAND_COUNT] = {&job->a,    &job->b,       &job->c,      &job->d,
-                                               &job->bias, &job->scale_a, &job->scale_b};
-    return views[id];
-}
-
-static void run_steps(enum step step, const struct oracle_job *job)
+/* The fake driver runs no code of ours, but with FAKE_CUDA_HOST_READABLE=1 lets the host reach its memory. */
+static void run_on_host(enum step step, const struct oracle_job *job)
 {
     for (long long item = 0; item < job->items; item++)
         if (step == STEP_FILL)
@@ -95,53 +89,17 @@ static void run_steps(enum step step, const struct oracle_job *job)
             check_step(job, item, job->a.number, job->a.parts);
 }
 
-struct mirror {
-    CUdeviceptr start;
-    size_t bytes;
-    char *copy;
-};
-
-/* Points the view at a copy on the host. */
-static gemmd_status mirror_view(enum step step, const struct oracle_job *job, struct view *view,
-                                struct mirror *mirror)
-{
-    const long long size = view->parts * view->part_bytes;
-    const long long last = (view->batches - 1) * view->batch_step + (view->rows - 1) * view->row_step +
-                           (view->columns - 1) * view->column_step;
-    mirror->start = view->address - job->lead * size;
-    mirror->bytes = (size_t)((step == STEP_GUARD ? job->items : last + 1) * size);
-    mirror->copy = reallocate(NULL, mirror->bytes, 1);
-    view->address = (uintptr_t)(mirror->copy + job->lead * size);
-    return CUDA(cuMemcpyDtoH, mirror->copy, mirror->start, mirror->bytes);
-}
-
-/* The fake driver runs no code of ours. */
-static gemmd_status run_on_host(enum step step, struct oracle_job *job)
-{
-    struct mirror mirrors[OPERAND_COUNT] = {0};
-    gemmd_status status = session_wait();
-    for (enum operand_id id = 0; id < OPERAND_COUNT && status == GEMMD_OK; id++)
-        if (view_of(job, id)->address)
-            status = mirror_view(step, job, view_of(job, id), &mirrors[id]);
-    if (status == GEMMD_OK)
-        run_steps(step, job);
-    if (status == GEMMD_OK && step == STEP_FILL)
-        status =
-            CUDA(cuMemcpyHtoD, mirrors[OPERAND_D].start, mirrors[OPERAND_D].copy, mirrors[OPERAND_D].bytes);
-    for (enum operand_id id = 0; id < OPERAND_COUNT; id++)
-        free(mirrors[id].copy);
-    return status;
-}
-
 /* Where there is a verdict, waits for it. */
 static gemmd_status run(enum step step, gemmd_type input, struct oracle_job *job, struct verdict *verdict)
 {
     static CUdeviceptr device_verdict;
     if (job->items == 0)
         return GEMMD_OK;
-    if (session.options.host_oracle) {
+    if (session.options.fake) {
+        TRY(session_wait());
         job->verdict = verdict;
-        return run_on_host(step, job);
+        run_on_host(step, job);
+        return GEMMD_OK;
     }
     CUfunction function = NULL;
     TRY(find_step(step, input, &function));
@@ -222,8 +180,10 @@ gemmd_status oracle_check(const struct problem *problem, const CUdeviceptr addre
                              .tolerance = tolerance,
                              .measure = measure};
 
+    struct view *const views[OPERAND_COUNT] = {&job.a,    &job.b,       &job.c,      &job.d,
+                                               &job.bias, &job.scale_a, &job.scale_b};
     for (enum operand_id id = 0; id < OPERAND_COUNT; id++)
-        *view_of(&job, id) = oracle_view(problem, id, addresses[id]);
+        *views[id] = oracle_view(problem, id, addresses[id]);
     job.items = problem->batch * ((job.d.rows + CHECK_WARP_ROWS - 1) / CHECK_WARP_ROWS) *
                 ((job.d.columns + CHECK_WARP_COLUMNS - 1) / CHECK_WARP_COLUMNS) * 32;
     return run(STEP_CHECK, problem->operands[OPERAND_A].type, &job, verdict);

@@ -57,8 +57,8 @@ bool session_take_option(int option, const char *value)
         options->green_sms = option_number(value, 1);
     else if (option == OPTION_NO_GUARDS)
         options->guard_bytes = 0;
-    else if (option == OPTION_HOST_ORACLE)
-        options->host_oracle = true;
+    else if (option == OPTION_FAKE)
+        options->fake = true;
     else
         return false;
     return true;
@@ -129,6 +129,8 @@ static gemmd_status count_clusters(void)
 gemmd_status session_open(void)
 {
     char name[128];
+    if (session.options.fake)
+        setenv("FAKE_CUDA_HOST_READABLE", "1", true);
     TRY(open_gpu(name, sizeof name));
     TRY(nvrtc_open(session.options.nvrtc, &session.nvrtc));
     TRY(choose_target());

@@ -12,7 +12,7 @@ struct session_options {
     const char *target, *nvrtc, *cubins;
     int green_sms;
     int guard_bytes;
-    bool host_oracle;
+    bool fake;
 };
 
 struct session {
@@ -27,14 +27,7 @@ struct session {
 extern struct session session;
 
 /* For a program's getopt_long table, and its help. */
-enum {
-    OPTION_TARGET = 1000,
-    OPTION_NVRTC,
-    OPTION_CUBINS,
-    OPTION_GREEN,
-    OPTION_NO_GUARDS,
-    OPTION_HOST_ORACLE
-};
+enum { OPTION_TARGET = 1000, OPTION_NVRTC, OPTION_CUBINS, OPTION_GREEN, OPTION_NO_GUARDS, OPTION_FAKE };
 // clang-format off
 #define SESSION_OPTIONS                                   \
     {"target", required_argument, NULL, OPTION_TARGET},   \
@@ -42,7 +35,7 @@ enum {
     {"cubins", required_argument, NULL, OPTION_CUBINS},   \
     {"green", required_argument, NULL, OPTION_GREEN},     \
     {"no-guards", no_argument, NULL, OPTION_NO_GUARDS},   \
-    {"host-oracle", no_argument, NULL, OPTION_HOST_ORACLE}
+    {"fake", no_argument, NULL, OPTION_FAKE}
 // clang-format on
 #define SESSION_HELP                                                                                 \
     "  --target ARCH    9.0a, 9.0, 8.0+PTX and so on; the default is the best for the GPU\n"         \
@@ -50,7 +43,7 @@ enum {
     "  --cubins DIR     keep compiled kernels here, for later runs; default GEMMD_TEST_CUBINS\n"     \
     "  --green SMS      run in a green context of this many SMs\n"                                   \
     "  --no-guards      end each buffer with its operand, so that compute-sanitizer sees overruns\n" \
-    "  --host-oracle    make and check operands on the host: for the fake driver alone\n"
+    "  --fake           for the fake driver: compile nothing, and run the oracle on the host\n"
 
 /* False if the option is not one of those. */
 bool session_take_option(int option, const char *value);

@@ -12,7 +12,9 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+#include "kernels/device/params.h"
 #include "kernels/jit/flags.h"
+#include "kernels/plan/spec.h"
 #include "tests/gpu/harness/resume.h"
 #include "tests/gpu/harness/session.h"
 
@@ -186,6 +188,8 @@ void store_build(void)
 {
     const double start = seconds_now();
     int *missing = NULL, count = 0;
+    if (session.options.fake)
+        return;
     store_open();
     for (int i = 0; i < entry_count; i++) {
         if (entries[i].hash[0])
@@ -199,6 +203,20 @@ void store_build(void)
     if (count > 1)
         fprintf(stderr, "# compiled %d kernels in %.1f s\n", count, seconds_now() - start);
     free(missing);
+}
+
+/* The fake driver knows what a kernel does by its name, and asks only for the size of its argument. */
+static gemmd_status load_stand_in(struct entry *entry)
+{
+    struct kernel_spec spec;
+    char image[2 * KERNEL_NAME_MAX];
+    TRY(spec_parse(entry->name, &spec));
+    const size_t bytes = spec.family == FAMILY_SM90     ? sizeof(struct sm90_params)
+                         : spec.family == FAMILY_REDUCE ? sizeof(struct reduce_params)
+                         : spec.family == FAMILY_REPACK ? sizeof(struct repack_params)
+                                                        : sizeof(struct gemm_params);
+    snprintf(image, sizeof image, "\n.target sm_75\n.entry %s(.param .b8 p[%zu])", entry->name, bytes);
+    return launch_load(entry->name, image, &entry->loaded);
 }
 
 static gemmd_status load_entry(struct entry *entry)
@@ -219,7 +237,7 @@ gemmd_status store_load(const char *kernel, CUfunction *function)
     if (!entry)
         return FAIL(GEMMD_ERROR_NOT_FOUND, "%s was not asked for", kernel);
     if (!entry->loaded.function)
-        TRY(load_entry(entry));
+        TRY(session.options.fake ? load_stand_in(entry) : load_entry(entry));
     *function = entry->loaded.function;
     return GEMMD_OK;
 }

@@ -89,14 +89,17 @@ void suite_catalogue(struct case_list *list)
     catalogue_list(&session.gpu, CATALOGUE_ALL, add_kernel, list);
 }
 
-/* A quarter are the planner's own choice. For the rest, each family and schedule is equally likely. */
+/* A quarter are the planner's own choice. The rest are spread over families and schedules, with fewer for the
+ * portable family, which takes every problem. */
 static bool draw_kernel(struct case_list *list, const struct problem *problem, struct choice *choice)
 {
     struct choice representatives[REPRESENTATIVES_MAX];
     struct candidate *candidates = NULL;
     const int count = product_candidates(problem, NULL, list->glob, &candidates);
     const int kind_count = cases_representatives(problem, representatives);
-    const struct kind kind = kind_of(&representatives[draw_below(&list->random, kind_count)]);
+    struct kind kind = kind_of(&representatives[draw_below(&list->random, kind_count)]);
+    if (strstr(kind.text, "portable"))
+        kind = kind_of(&representatives[draw_below(&list->random, kind_count)]);
     const bool best = draw_chance(&list->random, 25);
     if (count)
         *choice = candidates[0].choice;
