@@ -117,7 +117,7 @@ static void list_all(struct listing *listing)
 static const char *const sample[] = {
     "sm90_bf16_rc_bf16_128x256x64_2x1_s4",
     "sm90_f16_cr_f16_128x128x64_4x2_s6_swap_stream_k",
-    "sm90_bf16_rr_bf16_128x192x64_2x1_s4_pingpong_bias_bf16_gelu",
+    "sm90_bf16_rr_bf16_128x128x64_2x1_s6_pingpong_bias_bf16_gelu",
     "sm90_bf16_rc_f32_64x16x64_1x1_s8_swap_direct_by2_split_k4_c_f16_bias_f32_silu",
     "sm90_f16_cc_e4m3_192x192x64_1x1_s4_scaled",
     "sm90_e4m3_rc_bf16_128x256x128_2x1_s4",
