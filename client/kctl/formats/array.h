@@ -7,7 +7,7 @@
 
 #include "proto/gemmd.h"
 
-enum { ARRAY_RANK_MAX = 8, NPY_HEADER_MAX = 192 };
+enum { ARRAY_RANK_MAX = 8, ARRAY_HEADER_MAX = 256 };
 
 struct array {
     gemmd_type type;
@@ -21,10 +21,13 @@ struct array {
 /* `hint` is the type of a file that only says "one byte each", as those of fp8 do; else it is not used. */
 gemmd_status npy_parse(const void *bytes, size_t size, gemmd_type hint, struct array *array);
 /* What goes before the data of a little-endian array of up to three dimensions. Returns its length. */
-size_t npy_header(const struct array *array, char header[NPY_HEADER_MAX]);
+size_t npy_header(const struct array *array, char header[ARRAY_HEADER_MAX]);
 
 /* `name` may be NULL if the file holds one tensor. */
 gemmd_status safetensors_parse(const void *bytes, size_t size, const char *name, struct array *array);
+
+/* As npy_header, for a row-major tensor named "d". 0 if the format lacks the type. */
+size_t safetensors_header(const struct array *array, char header[ARRAY_HEADER_MAX]);
 
 /* Either of those, told apart by content. Other formats are named in the refusal. */
 gemmd_status array_parse(const void *bytes, size_t size, const char *name, gemmd_type hint,

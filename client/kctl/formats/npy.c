@@ -154,15 +154,15 @@ gemmd_status npy_parse(const void *bytes, size_t size, gemmd_type hint, struct a
     return GEMMD_OK;
 }
 
-size_t npy_header(const struct array *array, char header[NPY_HEADER_MAX])
+size_t npy_header(const struct array *array, char header[ARRAY_HEADER_MAX])
 {
     enum { START = 10, ALIGNMENT = 64 };
-    int length = START + snprintf(header + START, NPY_HEADER_MAX - START,
+    int length = START + snprintf(header + START, ARRAY_HEADER_MAX - START,
                                   "{'descr': '%c%s', 'fortran_order': %s, 'shape': (",
                                   dtype_bytes(array->type) == 1 ? '|' : '<', descriptors[array->type],
                                   array->fortran_order ? "True" : "False");
     for (int axis = 0; axis < array->rank; axis++)
-        length += snprintf(header + length, (size_t)(NPY_HEADER_MAX - length), "%" PRId64 ", ",
+        length += snprintf(header + length, (size_t)(ARRAY_HEADER_MAX - length), "%" PRId64 ", ",
                            array->extents[axis]);
     header[length++] = ')';
     header[length++] = '}';

@@ -113,3 +113,22 @@ gemmd_status safetensors_parse(const void *bytes, size_t size, const char *name,
     json_decref(header);
     return status;
 }
+
+size_t safetensors_header(const struct array *array, char header[ARRAY_HEADER_MAX])
+{
+    uint64_t length = 0;
+    char *text = header + sizeof length;
+    const size_t room = ARRAY_HEADER_MAX - sizeof length;
+    if (!type_names[array->type])
+        return 0;
+    length += (size_t)snprintf(text, room, "{\"d\":{\"dtype\":\"%s\",\"data_offsets\":[0,%zu],\"shape\":[",
+                               type_names[array->type], array->bytes);
+    for (int axis = 0; axis < array->rank; axis++)
+        length += (size_t)snprintf(text + length, room - length, "%s%" PRId64, axis ? "," : "",
+                                   array->extents[axis]);
+    length += (size_t)snprintf(text + length, room - length, "]}}");
+    while (length % 8)
+        text[length++] = ' ';
+    memcpy(header, &length, sizeof length);
+    return sizeof length + length;
+}

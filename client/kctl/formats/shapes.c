@@ -237,7 +237,7 @@ static gemmd_status parse_row(struct table *table, struct shape *shape)
     if (filled_width(&table->row) > table->width)
         return FAIL(GEMMD_ERROR_INVALID, "there are %d cells for %d columns", filled_width(&table->row),
                     table->width);
-    bool bias = shape->problem.operands[OPERAND_BIAS].type != GEMMD_TYPE_DEFAULT;
+    bool bias = shape->problem.operands[OPERAND_BIAS].columns > 0;
     for (enum column column = 0; column < COLUMN_COUNT; column++) {
         const char *name = column_names[column][0];
         char *text = cell_of(table, column);
@@ -248,7 +248,8 @@ static gemmd_status parse_row(struct table *table, struct shape *shape)
         if (text && apply(shape, column, text, table->delimiter, &bias) != GEMMD_OK)
             return FAIL(GEMMD_ERROR_INVALID, "%s: %s", name, error_message());
     }
-    return value_complete(&shape->problem, bias);
+    shape->problem.operands[OPERAND_BIAS].columns = bias;
+    return value_complete(&shape->problem);
 }
 
 /* Empty rows, Markdown's rules, notes beside the table, and the header, wherever it is repeated. */

@@ -140,6 +140,37 @@ gemmd_status value_scalar(const char *text, double value[2])
     return GEMMD_OK;
 }
 
+static bool scale_by_unit(const char *text, const struct spelling *units, int64_t *value)
+{
+    char *end;
+    int unit;
+    const double number = strtod(text, &end);
+    if (end == text || !look_up(units, end + strspn(end, " "), &unit) ||
+        !(number >= 0 && number * unit < 0x1p62))
+        return false;
+    *value = (int64_t)(number * unit);
+    return true;
+}
+
+gemmd_status value_bytes(const char *text, int64_t *bytes)
+{
+    static const struct spelling units[] = {
+        {"", 1},         {"B", 1},         {"K", 1 << 10}, {"KB", 1 << 10}, {"KiB", 1 << 10}, {"M", 1 << 20},
+        {"MB", 1 << 20}, {"MiB", 1 << 20}, {"G", 1 << 30}, {"GB", 1 << 30}, {"GiB", 1 << 30}, {0}};
+    return scale_by_unit(text, units, bytes)
+               ? GEMMD_OK
+               : FAIL(GEMMD_ERROR_INVALID, "'%s' is not a size, such as 200M or 1G", text);
+}
+
+gemmd_status value_seconds(const char *text, int64_t *seconds)
+{
+    static const struct spelling units[] = {{"s", 1},     {"m", 60},        {"min", 60}, {"h", 3600},
+                                            {"d", 86400}, {"w", 7 * 86400}, {0}};
+    return scale_by_unit(text, units, seconds)
+               ? GEMMD_OK
+               : FAIL(GEMMD_ERROR_INVALID, "'%s' is not a time, such as 90s, 15m, 12h or 30d", text);
+}
+
 gemmd_status value_boolean(const char *text, bool *value)
 {
     static const struct spelling words[] = {{"true", 1}, {"yes", 1}, {"on", 1}, {"1", 1}, {"false", 0},
@@ -273,9 +304,10 @@ static void pack(struct operand *operand, int64_t rows, int64_t columns, int64_t
     operand->batch_stride = batch > 1 ? (int64_t)((uint64_t)rows * (uint64_t)columns) : 0;
 }
 
-gemmd_status value_complete(struct problem *problem, bool bias)
+gemmd_status value_complete(struct problem *problem)
 {
     struct operand *operands = problem->operands;
+    const bool bias = operands[OPERAND_BIAS].columns > 0;
     share_type(&operands[OPERAND_A], &operands[OPERAND_B], GEMMD_F16);
     share_type(&operands[OPERAND_C], &operands[OPERAND_D], dtype_default_output(operands[OPERAND_A].type));
     pack(&operands[OPERAND_A], problem->m, problem->k, problem->batch);
@@ -288,5 +320,12 @@ gemmd_status value_complete(struct problem *problem, bool bias)
         operands[OPERAND_BIAS].type = bias ? operands[OPERAND_D].type : GEMMD_TYPE_DEFAULT;
     if (bias)
         pack(&operands[OPERAND_BIAS], 1, problem->n, 1);
+    for (enum operand_id id = OPERAND_SCALE_A; id <= OPERAND_SCALE_B; id++)
+        if (operands[id].type)
+            pack(&operands[id], 1,
+                 operands[id].columns == 1 ? 1
+                 : id == OPERAND_SCALE_A   ? problem->m
+                                           : problem->n,
+                 1);
     return problem_validate(problem);
 }

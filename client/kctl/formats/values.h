@@ -20,6 +20,9 @@ gemmd_status value_integers(const char *text, int64_t least, int64_t most, struc
 gemmd_status value_real(const char *text, double *value);
 /* "2", "-0.5j" or "1+2i", as real and imaginary parts. */
 gemmd_status value_scalar(const char *text, double value[2]);
+/* "200M" or "1.5GiB", in powers of 1024; and "90s", "15m", "12h" or "30d". */
+gemmd_status value_bytes(const char *text, int64_t *bytes);
+gemmd_status value_seconds(const char *text, int64_t *seconds);
 gemmd_status value_boolean(const char *text, bool *value);
 
 /* Also takes the names that NumPy and PyTorch use. */
@@ -33,8 +36,9 @@ gemmd_status value_operand(const char *text, struct problem *problem, enum opera
 
 /* Validates a problem that was put together from such parts. A and B lend each other a type, as C and D do;
  * with neither, the inputs are f16. C is present exactly when beta is not 0. Operands come out packed, and
- * batches follow each other. A bias has D's type unless it has its own. */
-gemmd_status value_complete(struct problem *problem, bool bias);
+ * batches follow each other. A bias is present if it has columns, and has D's type unless it has its own. A
+ * scale with more than one column gets as many as it needs. */
+gemmd_status value_complete(struct problem *problem);
 
 /* The start of such a problem: 1 x 1 x 1, one batch, alpha 1, row-major, no types. */
 struct problem value_blank_problem(void);

@@ -1,0 +1,47 @@
+/* What one element of D should be, and how far from that it may lie. */
+#ifndef GEMMD_KCTL_BOUNDS_H
+#define GEMMD_KCTL_BOUNDS_H
+
+#include <complex.h>
+
+#include "proto/problem.h"
+
+/* The reference's view of one element. */
+struct terms {
+    double complex sum; /* of A B */
+    double magnitude;   /* of |A||B| */
+    double largest;     /* as in struct tile_sums */
+    double scale;
+    double complex c, bias;
+};
+
+/* Relative errors and absolute floors, fixed by a problem's types and k. */
+struct error_model {
+    const struct problem *problem;
+    bool complex_type;
+    double summation;         /* times |A||B| */
+    double exact_up_to;       /* whole factors up to this size are multiplied without error */
+    double step, least, most; /* one operation in the accumulator's type, and that type's range */
+    double activation;        /* times the activation's argument */
+    double output, output_least;
+};
+
+struct judgement {
+    double complex expected;
+    double bound;
+    double share; /* of the bound that the error takes; above 1 is wrong */
+};
+
+struct error_model error_model_of(const struct problem *problem);
+struct judgement judge(const struct error_model *model, const struct terms *terms, double complex got);
+
+/* alpha * scale * sum, and beta * c + bias. */
+double complex scaled_sum(const struct error_model *model, const struct terms *terms);
+double complex addend(const struct error_model *model, const struct terms *terms);
+
+static inline double size_of(double complex value)
+{
+    return __builtin_fabs(creal(value)) + __builtin_fabs(cimag(value));
+}
+
+#endif

@@ -1,0 +1,39 @@
+/* The f64 reference, a tile at a time. It shares no arithmetic with any device. */
+#ifndef GEMMD_KCTL_REFERENCE_H
+#define GEMMD_KCTL_REFERENCE_H
+
+#include "client/kctl/check/product.h"
+
+enum { TILE = 64 };
+
+/* One matrix of an operand. */
+struct view {
+    struct operand operand;
+    const unsigned char *data;
+};
+
+/* Real and imaginary parts; the second is not touched for real types. */
+struct block {
+    double parts[2][TILE][TILE];
+};
+
+struct tile_sums {
+    struct block sums;
+    double magnitudes[TILE][TILE]; /* |A||B| */
+    double largest;                /* of the terms' factors if all are whole numbers, else infinity */
+};
+
+static inline int tile_extent(int64_t extent, int64_t start)
+{
+    return extent - start < TILE ? (int)(extent - start) : TILE;
+}
+
+struct view view_of(const struct product *product, enum operand_id id, int64_t batch);
+/* Up to TILE x TILE elements from (row, column). Each row is padded with zeros. */
+void view_load(const struct view *view, int64_t row, int64_t column, struct block *block);
+
+/* The tile of A B that begins at (row, column). Sums of s32 wrap. */
+void reference_tile(const struct view *a, const struct view *b, int64_t row, int64_t column,
+                    struct tile_sums *tile);
+
+#endif

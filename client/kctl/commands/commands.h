@@ -1,0 +1,28 @@
+#ifndef GEMMD_KCTL_COMMANDS_H
+#define GEMMD_KCTL_COMMANDS_H
+
+#include "client/kctl/cli/command.h"
+
+/* In the order of the help. */
+#define COMMANDS(X) \
+    X(run_gemm)     \
+    X(kernels)      \
+    X(compile)      \
+    X(emit)         \
+    X(tensor_put)   \
+    X(tensor_list)  \
+    X(tensor_rm)    \
+    X(cache_list)   \
+    X(cache_verify) \
+    X(cache_prune)  \
+    X(cache_clear)  \
+    X(status)       \
+    X(metrics)      \
+    X(doctor)       \
+    X(stop)
+
+#define X(name) extern const struct command name##_command;
+COMMANDS(X)
+#undef X
+
+#endif

@@ -1,0 +1,261 @@
+#include "client/kctl/commands/operands.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/kctl/cli/daemon.h"
+#include "client/kctl/commands/problem_flags.h"
+#include "client/kctl/formats/matrix_file.h"
+#include "proto/dtype.h"
+
+static const char *const extent_flags[] = {"m", "n", "k", "batch_count"};
+
+static void shape_output(struct job *job, bool batched, bool has_rows, bool has_columns)
+{
+    const struct problem *problem = &job->product.problem;
+    struct array *shape = &job->shape;
+    if (batched)
+        shape->extents[shape->rank++] = problem->batch;
+    if (has_rows)
+        shape->extents[shape->rank++] = problem->m;
+    if (has_columns)
+        shape->extents[shape->rank++] = problem->n;
+}
+
+static gemmd_status generate(const struct call *call, struct job *job)
+{
+    struct problem *problem = &job->product.problem;
+    struct distribution distribution;
+    TRY(whole_problem_from_flags(call, problem));
+    TRY(distribution_from_flags(call, &distribution));
+    int64_t *const extents[] = {&problem->m, &problem->n, &problem->k, &problem->batch};
+    for (int axis = 0; axis < 4; axis++) {
+        int extent = axis < 3 ? EXTENT_DEFAULT : 1;
+        TRY(flag_integer(call, extent_flags[axis], axis == 3, PROBLEM_EXTENT_MAX, &extent));
+        *extents[axis] = extent;
+    }
+    if (flag_text(call, "trans-a"))
+        problem->operands[OPERAND_A].layout ^= GEMMD_COLUMN_MAJOR;
+    if (flag_text(call, "trans-b"))
+        problem->operands[OPERAND_B].layout ^= GEMMD_COLUMN_MAJOR;
+    TRY(value_complete(problem));
+    shape_output(job, problem->batch > 1, true, true);
+    return generate_product(&job->product, &distribution);
+}
+
+static gemmd_status connect_job(const struct call *call, const char *tensor, struct job *job)
+{
+    gemmd_options options = daemon_options(call, true);
+    options.tensor = tensor;
+    return job->client ? GEMMD_OK : daemon_connect(&options, &job->client, &job->connection);
+}
+
+static gemmd_status open_tensor(struct job *job, enum operand_id id, const char *name, bool download,
+                                struct matrices *input)
+{
+    const gemmd_type wanted = job->product.problem.operands[id].type;
+    gemmd_tensor_info info = GEMMD_TENSOR_INFO_INIT;
+    TRY(gemmd_tensor_open(job->client, name, &job->tensors[id]));
+    TRY(gemmd_tensor_describe(job->tensors[id], &info));
+    if (wanted && wanted != info.type)
+        return FAIL(GEMMD_ERROR_INVALID, "the tensor '%s' is %s, not %s", name, dtype_name(info.type),
+                    dtype_name(wanted));
+    *input = (struct matrices){info.type, info.layout, info.rank, info.batch, info.rows, info.columns, NULL};
+    if (!download)
+        return GEMMD_OK;
+    input->data = calloc((size_t)(info.batch * info.rows * info.columns + 1), gemmd_type_bytes(info.type));
+    if (!input->data)
+        return FAIL(GEMMD_ERROR_NO_MEMORY, "no memory to download the tensor '%s'", name);
+    return gemmd_tensor_read(job->tensors[id], input->data, 0, 0);
+}
+
+static gemmd_status load_input(const struct call *call, struct job *job, enum operand_id id, bool verifying,
+                               struct matrices *input)
+{
+    static const char resident[] = "tensor:";
+    const char *source = id > OPERAND_D                  ? flag_text(call, operand_flag_names[id])
+                         : (int)id < call->operand_count ? call->operands[id]
+                                                         : NULL;
+    const struct operand *operands = job->product.problem.operands;
+    if (!source)
+        return GEMMD_OK;
+    if (!*source)
+        return FAIL(GEMMD_ERROR_INVALID, "no file is named for %s", operand_flag_names[id]);
+    if (strncmp(source, resident, strlen(resident)) == 0) {
+        TRY(connect_job(call, source + strlen(resident), job));
+        return open_tensor(job, id, source + strlen(resident), verifying, input);
+    }
+    /* A type that is asked for A or B is asked for both. */
+    const gemmd_type other = id <= OPERAND_B ? operands[OPERAND_B - id].type : GEMMD_TYPE_DEFAULT;
+    return matrices_load(source,
+                         id >= OPERAND_SCALE_A ? GEMMD_F32
+                         : operands[id].type   ? operands[id].type
+                                               : other,
+                         input);
+}
+
+static struct phrase shape_phrase(const struct matrices *input)
+{
+    if (input->rank == 3)
+        return phrase("%" PRId64 " x %" PRId64 " x %" PRId64, input->batch, input->rows, input->columns);
+    return phrase("%" PRId64 " x %" PRId64, input->rows, input->columns);
+}
+
+static void transpose(struct job *job, enum operand_id id, struct matrices *inputs)
+{
+    matrices_transpose(&inputs[id]);
+    job->transposed[id] = !job->transposed[id];
+}
+
+static gemmd_status match_factors(const struct call *call, struct job *job, struct matrices *inputs)
+{
+    const struct matrices *a = &inputs[OPERAND_A], *b = &inputs[OPERAND_B];
+    struct problem *problem = &job->product.problem;
+    if (a->rank == 0 || b->rank == 0)
+        return FAIL(GEMMD_ERROR_INVALID, "%s is a single number, not a vector or matrix",
+                    a->rank ? "B" : "A");
+    if (a->type != b->type)
+        return FAIL(GEMMD_ERROR_INVALID,
+                    "A is %s and B is %s: they must have one type, which --A=TYPE converts to",
+                    dtype_name(a->type), dtype_name(b->type));
+    if (a->rank > 1 && flag_text(call, "trans-a"))
+        transpose(job, OPERAND_A, inputs);
+    if (b->rank == 1 || flag_text(call, "trans-b"))
+        transpose(job, OPERAND_B, inputs);
+    if (a->columns != b->rows)
+        return FAIL(GEMMD_ERROR_INVALID,
+                    "the shapes do not match: A is %s and B is %s, but A's columns must equal "
+                    "B's rows%s",
+                    shape_phrase(a).text, shape_phrase(b).text,
+                    b->rank > 1 && a->columns == b->columns && !flag_text(call, "trans-b") ? "; try --trans-b"
+                                                                                           : "");
+    if (a->batch != b->batch && a->batch != 1 && b->batch != 1)
+        return FAIL(GEMMD_ERROR_INVALID,
+                    "the shapes do not match: A is %s and B is %s, so their batches differ",
+                    shape_phrase(a).text, shape_phrase(b).text);
+    problem->m = a->rows;
+    problem->n = b->columns;
+    problem->k = a->columns;
+    problem->batch = a->batch == 1 ? b->batch : a->batch;
+    shape_output(job, a->rank == 3 || b->rank == 3, a->rank > 1, b->rank > 1);
+    return GEMMD_OK;
+}
+
+/* Where a vector made D lose a dimension, C may lack it too. */
+static void restore_dimension(const struct job *job, const struct matrices *inputs, struct matrices *c)
+{
+    const struct problem *problem = &job->product.problem;
+    const bool batched = inputs[OPERAND_A].rank == 3 || inputs[OPERAND_B].rank == 3;
+    if (c->rank == 1 && problem->n == 1) {
+        matrices_transpose(c);
+    } else if (c->rank == 2 && batched && job->shape.rank == 2 && c->layout == GEMMD_ROW_MAJOR &&
+               c->rows == problem->batch && c->columns == problem->m * problem->n &&
+               !job->tensors[OPERAND_C]) {
+        *c = (struct matrices){c->type, c->layout, 3, problem->batch, problem->m, problem->n, c->data};
+    }
+}
+
+static gemmd_status match_addends(const struct call *call, struct job *job, struct matrices *inputs)
+{
+    struct problem *problem = &job->product.problem;
+    struct matrices *c = &inputs[OPERAND_C];
+    if (!c->type && (problem->beta[0] != 0 || problem->beta[1] != 0))
+        return FAIL(GEMMD_ERROR_INVALID, "--beta multiplies C: give its file after A's and B's");
+    if (c->type) {
+        problem->beta[0] = flag_text(call, "beta") ? problem->beta[0] : 1;
+        const gemmd_layout stored = c->layout;
+        restore_dimension(job, inputs, c);
+        job->transposed[OPERAND_C] = c->layout != stored;
+        if (c->rows != problem->m || c->columns != problem->n ||
+            (c->batch != 1 && c->batch != problem->batch))
+            return FAIL(GEMMD_ERROR_INVALID, "the shapes do not match: C is %s, but A B is %s",
+                        shape_phrase(c).text,
+                        shape_phrase(&(struct matrices){.rank = problem->batch == 1 ? 2 : 3,
+                                                        .batch = problem->batch,
+                                                        .rows = problem->m,
+                                                        .columns = problem->n})
+                            .text);
+    }
+    for (enum operand_id id = OPERAND_BIAS; id < OPERAND_COUNT; id++) {
+        const int64_t length = id == OPERAND_SCALE_A ? problem->m : problem->n;
+        struct matrices *vector = &inputs[id];
+        if (vector->rows > 1 && vector->columns == 1)
+            transpose(job, id, inputs);
+        if (vector->type && (vector->batch != 1 || vector->rows != 1 ||
+                             (vector->columns != length && (id == OPERAND_BIAS || vector->columns != 1))))
+            return FAIL(GEMMD_ERROR_INVALID, "the shapes do not match: --%s is %s, but should have %s",
+                        operand_flag_names[id], shape_phrase(vector).text,
+                        phrase_count(length, "element").text);
+        vector->layout = GEMMD_ROW_MAJOR; /* one packed line is the same either way */
+    }
+    return GEMMD_OK;
+}
+
+static gemmd_status describe_inputs(struct problem *problem, const struct matrices *inputs)
+{
+    struct operand *d = &problem->operands[OPERAND_D];
+    problem->operands[OPERAND_C].type = GEMMD_TYPE_DEFAULT;
+    for (enum operand_id id = 0; id < OPERAND_COUNT; id++) {
+        struct operand *operand = &problem->operands[id];
+        if (!inputs[id].type)
+            continue;
+        operand->type = inputs[id].type;
+        operand->layout = inputs[id].layout;
+        operand->rows = inputs[id].rows;
+        operand->columns = inputs[id].columns;
+        operand->batch_stride = inputs[id].batch > 1 ? operand->rows * operand->columns : 0;
+    }
+    d->type = d->type ? d->type : dtype_default_output(inputs[OPERAND_A].type);
+    d->batch_stride = problem->batch > 1 ? (int64_t)((uint64_t)problem->m * (uint64_t)problem->n) : 0;
+    return problem_validate(problem);
+}
+
+static gemmd_status load(const struct call *call, bool verifying, struct job *job)
+{
+    struct product *product = &job->product;
+    struct matrices inputs[OPERAND_COUNT] = {0};
+    if (call->operand_count == 1)
+        return FAIL(GEMMD_ERROR_INVALID, "give files for both A and B, or none");
+    for (int axis = 0; axis <= 4; axis++)
+        if (flag_text(call, axis < 4 ? extent_flags[axis] : "dist"))
+            return FAIL(GEMMD_ERROR_INVALID, "--%s is for generated operands, not for files",
+                        axis < 4 ? extent_flags[axis] : "dist");
+    TRY(problem_from_flags(call, &product->problem));
+    for (enum operand_id id = 0; id < OPERAND_COUNT; id++) {
+        const gemmd_status status = load_input(call, job, id, verifying, &inputs[id]);
+        product->data[id] = inputs[id].data;
+        TRY(status);
+    }
+    TRY(match_factors(call, job, inputs));
+    TRY(match_addends(call, job, inputs));
+    TRY(describe_inputs(&product->problem, inputs));
+    TRY(product_allocate(product));
+    product_poison(product);
+    return GEMMD_OK;
+}
+
+gemmd_status job_prepare(const struct call *call, bool verifying, struct job *job)
+{
+    TRY(call->operand_count ? load(call, verifying, job) : generate(call, job));
+    return connect_job(call, NULL, job);
+}
+
+gemmd_gemm job_gemm(const struct job *job)
+{
+    gemmd_gemm gemm = product_gemm(&job->product);
+    gemmd_operand *const operands[] = {&gemm.a,    &gemm.b,       &gemm.c,      &gemm.d,
+                                       &gemm.bias, &gemm.scale_a, &gemm.scale_b};
+    for (enum operand_id id = 0; id < OPERAND_COUNT; id++)
+        if (job->tensors[id])
+            *operands[id] =
+                (gemmd_operand){.tensor = job->tensors[id],
+                                .flags = operands[id]->flags | (job->transposed[id] ? GEMMD_TRANSPOSE : 0)};
+    return gemm;
+}
+
+void job_free(struct job *job)
+{
+    gemmd_close(job->client);
+    product_free(&job->product);
+}

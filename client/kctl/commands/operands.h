@@ -1,0 +1,24 @@
+/* Where `run gemm` gets its operands: generated, or from files and resident tensors. */
+#ifndef GEMMD_KCTL_OPERANDS_H
+#define GEMMD_KCTL_OPERANDS_H
+
+#include "client/kctl/check/product.h"
+#include "client/kctl/cli/command.h"
+#include "client/kctl/formats/array.h"
+
+/* Start from all zeros, and free it after a failure too. */
+struct job {
+    struct product product;
+    struct array shape; /* of D: NumPy's rules drop the extent that a vector lent */
+    gemmd_client *client;
+    gemmd_connection_info connection;
+    gemmd_tensor *tensors[OPERAND_COUNT]; /* resident operands; on the host too only for verifying */
+    bool transposed[OPERAND_COUNT];
+};
+
+/* Gets the operands ready and connects, in that order where it can, so that bad input needs no daemon. */
+gemmd_status job_prepare(const struct call *call, bool verifying, struct job *job);
+gemmd_gemm job_gemm(const struct job *job);
+void job_free(struct job *job);
+
+#endif

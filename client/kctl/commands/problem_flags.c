@@ -1,0 +1,138 @@
+#include "client/kctl/commands/problem_flags.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <strings.h>
+
+#include "proto/dtype.h"
+
+const struct flag problem_flags[] = {
+    {"A", "TYPE:LAYOUT", "A's type, its layout (row or column), or both. Default: f16:row.", 0},
+    {"B", "TYPE:LAYOUT", "The same for B. Default: A's type, row.", 0},
+    {"C", "TYPE:LAYOUT", "The same for C, which is read only if beta is not 0. Default: D's type, row.", 0},
+    {"D", "TYPE:LAYOUT", "The same for D. Default: C's type, else A's (bf16 for fp8, s32 for s8), row.", 0},
+    {"alpha", "NUMBER", "Multiplies A B; may be complex, as in 1+2j. Default: 1.", 0},
+    {"beta", "NUMBER", "Multiplies C. Default: 0, or 1 with a file for C.", 0},
+    {"bias", "[TYPE]", "Add a bias of n elements. Default type: D's.", 0},
+    {"activation", "NAME", "relu, silu, gelu or gelu_tanh.", 0},
+    {"scale-a", "KIND", "Scale A by one f32 (tensor), or by one for each row (vector).", 0},
+    {"scale-b", "KIND", "Scale B by one f32 (tensor), or by one for each column (vector).", 0},
+    {"conj-a", NULL, "Conjugate A.", 0},
+    {"conj-b", NULL, "Conjugate B.", 0},
+    {"precision", "NAME", "For f32 and cf32: default, tf32 or strict.", 0},
+    {0}};
+
+const struct flag data_flags[] = {
+    {"dist", "DISTRIBUTION",
+     "Of generated operands: ones, zeros, identity, integers, uniform,min:-1,max:1 (the default), "
+     "gaussian,mean:0,stddev:1, constant,value:1 or sequential,start:0,delta:1. Adding scale:N keeps N bits "
+     "after the point; scale:-1 keeps all.",
+     0},
+    {"seed", "N", "Of generated operands. Default: 0.", 0},
+    {0}};
+
+const char *const operand_flag_names[OPERAND_COUNT] = {"A", "B", "C", "D", "bias", "scale-a", "scale-b"};
+
+gemmd_status problem_from_flags(const struct call *call, struct problem *problem)
+{
+    const char *text;
+    *problem = value_blank_problem();
+    for (enum operand_id id = OPERAND_A; id <= OPERAND_D; id++)
+        if ((text = flag_text(call, operand_flag_names[id])))
+            TRY(flag_blame(operand_flag_names[id], value_operand(text, problem, id)));
+    if ((text = flag_text(call, "alpha")))
+        TRY(flag_blame("alpha", value_scalar(text, problem->alpha)));
+    if ((text = flag_text(call, "beta")))
+        TRY(flag_blame("beta", value_scalar(text, problem->beta)));
+    if ((text = flag_text(call, "activation")))
+        TRY(flag_blame("activation", activation_parse(text, &problem->activation)));
+    if ((text = flag_text(call, "precision")))
+        TRY(flag_blame("precision", value_precision(text, &problem->precision)));
+    problem->operands[OPERAND_A].conjugate = flag_text(call, "conj-a") != NULL;
+    problem->operands[OPERAND_B].conjugate = flag_text(call, "conj-b") != NULL;
+    return GEMMD_OK;
+}
+
+static gemmd_status read_scale(const struct call *call, enum operand_id id, struct problem *problem)
+{
+    const char *text = flag_text(call, operand_flag_names[id]),
+               *line = id == OPERAND_SCALE_A ? "row" : "column";
+    if (!text)
+        return GEMMD_OK;
+    const bool vector = strcasecmp(text, "vector") == 0 || strcasecmp(text, line) == 0;
+    if (!vector && strcasecmp(text, "tensor") != 0)
+        return FAIL(GEMMD_ERROR_INVALID, "--%s: '%s' is neither tensor nor vector", operand_flag_names[id],
+                    text);
+    problem->operands[id].type = GEMMD_F32;
+    problem->operands[id].columns = vector ? 2 : 1;
+    return GEMMD_OK;
+}
+
+gemmd_status whole_problem_from_flags(const struct call *call, struct problem *problem)
+{
+    struct operand *bias = &problem->operands[OPERAND_BIAS];
+    const char *text = flag_text(call, "bias");
+    bool wanted = text != NULL;
+    TRY(problem_from_flags(call, problem));
+    if (text && flag_boolean(call, "bias", &wanted) != GEMMD_OK)
+        TRY(flag_blame("bias", value_type(text, &bias->type)));
+    bias->columns = wanted;
+    TRY(read_scale(call, OPERAND_SCALE_A, problem));
+    return read_scale(call, OPERAND_SCALE_B, problem);
+}
+
+gemmd_status distribution_from_flags(const struct call *call, struct distribution *distribution)
+{
+    const char *text = flag_text(call, "dist");
+    int seed = 0;
+    TRY(flag_integer(call, "seed", 0, INT32_MAX, &seed));
+    *distribution = (struct distribution){.seed = (uint64_t)seed};
+    return text ? flag_blame("dist", distribution_parse(text, distribution)) : GEMMD_OK;
+}
+
+static json_t *operand_json(const struct operand *operand)
+{
+    if (!operand->type)
+        return json_null();
+    return json_sprintf("%s:%s", dtype_name(operand->type), layout_text(operand->layout));
+}
+
+static json_t *scalar_json(const double scalar[2])
+{
+    return scalar[1] != 0 ? json_sprintf("%.12g%+.12gj", scalar[0], scalar[1]) : json_finite(scalar[0]);
+}
+
+static const char *scale_text(const struct operand *scale)
+{
+    return !scale->type ? NULL : scale->columns > 1 ? "vector" : "tensor";
+}
+
+json_t *problem_json(const struct problem *problem)
+{
+    const struct operand *operands = problem->operands;
+    return json_pack("{s:I, s:I, s:I, s:I, s:o, s:o, s:o, s:o, s:o, s:o, s:b, s:s, s:s?, s:s?, s:s}", "m",
+                     (json_int_t)problem->m, "n", (json_int_t)problem->n, "k", (json_int_t)problem->k,
+                     "batch", (json_int_t)problem->batch, "A", operand_json(&operands[OPERAND_A]), "B",
+                     operand_json(&operands[OPERAND_B]), "C", operand_json(&operands[OPERAND_C]), "D",
+                     operand_json(&operands[OPERAND_D]), "alpha", scalar_json(problem->alpha), "beta",
+                     scalar_json(problem->beta), "bias", operands[OPERAND_BIAS].type != GEMMD_TYPE_DEFAULT,
+                     "activation", activation_name(problem->activation), "scale_a",
+                     scale_text(&operands[OPERAND_SCALE_A]), "scale_b",
+                     scale_text(&operands[OPERAND_SCALE_B]), "precision", precision_text(problem->precision));
+}
+
+struct phrase problem_phrase(const json_t *problem)
+{
+    const char *activation = text_at(problem, "activation"), *precision = text_at(problem, "precision");
+    struct phrase made = phrase("%" PRId64 " x %" PRId64 " x %" PRId64, integer_at(problem, "m"),
+                                integer_at(problem, "n"), integer_at(problem, "k"));
+    if (integer_at(problem, "batch") != 1)
+        made = phrase("%s, batch %" PRId64, made.text, integer_at(problem, "batch"));
+    made = phrase("%s, %s x %s -> %s%s%s%s", made.text, text_at(problem, "A"), text_at(problem, "B"),
+                  text_at(problem, "D"), *text_at(problem, "C") ? ", with C" : "",
+                  *text_at(problem, "scale_a") || *text_at(problem, "scale_b") ? ", scaled" : "",
+                  true_at(problem, "bias") ? ", bias" : "");
+    if (strcmp(activation, "none") != 0)
+        made = phrase("%s, %s", made.text, activation);
+    return strcmp(precision, "default") != 0 ? phrase("%s, %s", made.text, precision) : made;
+}

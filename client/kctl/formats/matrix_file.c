@@ -1,0 +1,166 @@
+#include "client/kctl/formats/matrix_file.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "client/kctl/formats/file.h"
+#include "proto/convert.h"
+#include "proto/dtype.h"
+#include "proto/error.h"
+
+static size_t element_count(const struct matrices *matrices)
+{
+    return (size_t)matrices->batch * (size_t)matrices->rows * (size_t)matrices->columns;
+}
+
+static gemmd_status allocate(const struct matrices *matrices, gemmd_type type, void **data)
+{
+    *data = calloc(element_count(matrices) + 1, (size_t)dtype_bytes(type));
+    return *data ? GEMMD_OK
+                 : FAIL(GEMMD_ERROR_NO_MEMORY, "no memory for %zu elements", element_count(matrices));
+}
+
+/* Packs row-major from elements that lie `strides` apart, by batch, row and column. */
+static void gather(unsigned char *to, const unsigned char *from, const struct matrices *matrices,
+                   const int64_t strides[3])
+{
+    const int64_t bytes = dtype_bytes(matrices->type);
+    if (element_count(matrices) == 0)
+        return;
+    for (int64_t batch = 0; batch < matrices->batch; batch++)
+        for (int64_t row = 0; row < matrices->rows; row++)
+            for (int64_t column = 0; column < matrices->columns; column++, to += bytes)
+                memcpy(to, from + (batch * strides[0] + row * strides[1] + column * strides[2]) * bytes,
+                       (size_t)bytes);
+}
+
+static void swap_bytes(unsigned char *data, size_t size, gemmd_type type)
+{
+    const size_t width = (size_t)dtype_bytes(type) / (dtype_is_complex(type) ? 2 : 1);
+    for (size_t start = 0; start < size; start += width)
+        for (size_t low = start, high = start + width - 1; low < high; low++, high--) {
+            const unsigned char byte = data[low];
+            data[low] = data[high];
+            data[high] = byte;
+        }
+}
+
+static gemmd_status take_array(const struct array *array, struct matrices *matrices)
+{
+    const int rank = array->rank;
+    if (rank > 3)
+        return FAIL(GEMMD_ERROR_INVALID, "it has %d dimensions: reshape it to at most 3", rank);
+    *matrices =
+        (struct matrices){.type = array->type,
+                          .layout = array->fortran_order && rank == 2 ? GEMMD_COLUMN_MAJOR : GEMMD_ROW_MAJOR,
+                          .rank = rank,
+                          .batch = rank == 3 ? array->extents[0] : 1,
+                          .rows = rank >= 2 ? array->extents[rank - 2] : 1,
+                          .columns = rank >= 1 ? array->extents[rank - 1] : 1};
+    TRY(allocate(matrices, array->type, &matrices->data));
+    if (array->fortran_order && rank == 3)
+        gather(matrices->data, array->data, matrices,
+               (int64_t[]){1, matrices->batch, matrices->batch * matrices->rows});
+    else
+        memcpy(matrices->data, array->data, array->bytes);
+    if (array->big_endian)
+        swap_bytes(matrices->data, array->bytes, array->type);
+    return GEMMD_OK;
+}
+
+/* Paths and tensors' names may both hold colons: the longest prefix that is a file wins. */
+static const char *split_name(char *source)
+{
+    char *colon = strchr(source, '\0');
+    for (; colon; colon = memrchr(source, ':', (size_t)(colon - source))) {
+        const char cut = *colon;
+        *colon = '\0';
+        if (strcmp(source, "-") == 0 || access(source, F_OK) == 0)
+            return cut ? colon + 1 : NULL;
+        *colon = cut;
+    }
+    return NULL;
+}
+
+gemmd_status matrices_load(const char *source, gemmd_type type, struct matrices *matrices)
+{
+    *matrices = (struct matrices){0};
+    char *path = strdup(source);
+    if (!path)
+        return FAIL(GEMMD_ERROR_NO_MEMORY, "no memory to read %s", source);
+    const char *name = split_name(path);
+    struct file_bytes file;
+    struct array array;
+    gemmd_status status = file_load(path, (size_t)1 << 42, &file);
+    if (status == GEMMD_OK) {
+        status = array_parse(file.data, file.size, name, type, &array);
+        if (status == GEMMD_OK)
+            status = take_array(&array, matrices);
+        file_release(&file);
+        if (status == GEMMD_OK)
+            status = matrices_convert(matrices, type);
+        if (status != GEMMD_OK)
+            error_format("%s: %s", path, error_message());
+    }
+    free(path);
+    return status;
+}
+
+gemmd_status matrices_convert(struct matrices *matrices, gemmd_type type)
+{
+    if (!type || type == matrices->type)
+        return GEMMD_OK;
+    if (dtype_is_complex(type) != dtype_is_complex(matrices->type))
+        return FAIL(GEMMD_ERROR_INVALID, "%s cannot be converted to %s", dtype_name(matrices->type),
+                    dtype_name(type));
+    void *converted;
+    TRY(allocate(matrices, type, &converted));
+    convert(converted, type, matrices->data, matrices->type, element_count(matrices));
+    free(matrices->data);
+    matrices->data = converted;
+    matrices->type = type;
+    return GEMMD_OK;
+}
+
+void matrices_transpose(struct matrices *matrices)
+{
+    const int64_t rows = matrices->rows;
+    matrices->rows = matrices->columns;
+    matrices->columns = rows;
+    matrices->layout = matrices->layout == GEMMD_ROW_MAJOR ? GEMMD_COLUMN_MAJOR : GEMMD_ROW_MAJOR;
+}
+
+static gemmd_status write_array(const char *path, bool safetensors, const struct array *array)
+{
+    char header[ARRAY_HEADER_MAX];
+    const size_t length = safetensors ? safetensors_header(array, header) : npy_header(array, header);
+    if (length == 0)
+        return FAIL(GEMMD_ERROR_INVALID, "safetensors has no %s: write a .npy file", dtype_name(array->type));
+    struct file_output output;
+    TRY(file_create(path, &output));
+    (void)fwrite(header, 1, length, output.stream); /* the commit sees a failure */
+    if (array->bytes)
+        (void)fwrite(array->data, 1, array->bytes, output.stream);
+    return file_commit(&output);
+}
+
+gemmd_status matrices_save(const char *path, const struct matrices *matrices, struct array shape)
+{
+    const char *suffix = strrchr(path, '.');
+    const bool safetensors = suffix && strcasecmp(suffix, ".safetensors") == 0;
+    void *row_major = NULL;
+    if (matrices->layout == GEMMD_COLUMN_MAJOR && (safetensors || matrices->rank == 3)) {
+        TRY(allocate(matrices, matrices->type, &row_major));
+        gather(row_major, matrices->data, matrices,
+               (int64_t[]){matrices->rows * matrices->columns, 1, matrices->rows});
+    }
+    shape.type = matrices->type;
+    shape.fortran_order = matrices->layout == GEMMD_COLUMN_MAJOR && !row_major;
+    shape.data = row_major ? row_major : matrices->data;
+    shape.bytes = element_count(matrices) * (size_t)dtype_bytes(shape.type);
+    const gemmd_status status = write_array(path, safetensors, &shape);
+    free(row_major);
+    return status;
+}
