@@ -54,8 +54,9 @@ static bool run_job(const struct job *job)
     print_job(fault ? fault : "ok", job);
     printf(" registers=%d spilled=%d stack=%d bytes=%zu cpu_seconds=%.2f\n", report.registers,
            report.spill_bytes, report.stack_bytes, cubin.bytes, (double)clock() / CLOCKS_PER_SEC);
+    const char *ptxas = built && cubin.log ? strstr(cubin.log, "ptxas") : NULL;
     if (fault)
-        printf("%.2000s\n", built && cubin.log ? cubin.log : error_message());
+        printf("%.2000s\n", ptxas ? ptxas : error_message());
     cubin_free(&cubin);
     return !fault;
 }
