@@ -34,7 +34,10 @@ static const char *fault_of(const struct job *job, const struct cubin *cubin)
         return "no_report";
     if (report.serialised_wgmma)
         return "serialised_wgmma";
-    return job->info.tensor_cores && report.spill_bytes ? "spills" : NULL;
+    if (job->info.tensor_cores && report.spill_bytes)
+        return "spills";
+    /* An array that is indexed at run time goes to the stack whole, and is not counted as a spill. */
+    return job->info.tensor_cores && report.stack_bytes ? "local_memory" : NULL;
 }
 
 static void print_job(const char *verdict, const struct job *job)
