@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 static const struct {
     size_t offset;
@@ -45,11 +46,9 @@ void user_drop(struct user *user)
 int64_t resource_limit(enum resource resource)
 {
     const int64_t limit = *(const int64_t *)((const char *)limits() + resources[resource].offset);
-    if (limit)
-        return limit;
-    if (resource == RESOURCE_PINNED)
-        return (int64_t)(uv_get_total_memory() / 2);
-    return resource == RESOURCE_DEVICE ? worker.memory_bytes : INT64_MAX;
+    if (!limit && resource == RESOURCE_PINNED)
+        return (int64_t)sysconf(_SC_PHYS_PAGES) / 2 * sysconf(_SC_PAGESIZE);
+    return !limit && resource == RESOURCE_DEVICE ? worker.memory_bytes : limit;
 }
 
 gemmd_status user_check(const struct user *user, enum resource resource, int64_t amount)
