@@ -4,6 +4,7 @@
 
 #include "daemon/role.h"
 #include "kernels/jit/toolchain.h"
+#include "proto/request.h"
 
 #define PROBE_ROLE "probe" /* argv[1] */
 
@@ -17,7 +18,7 @@ enum probe_driver {
 
 struct probed_gpu {
     int ordinal;
-    char uuid[48]; /* "GPU-xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx" */
+    char uuid[DEVICE_ID_MAX]; /* "GPU-xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx" */
     char name[128];
     int cc, sm_count;
     int64_t memory_bytes;

@@ -75,14 +75,6 @@ static void read_version(struct driver_version *version)
     version->cuda = cuda;
 }
 
-static void write_uuid(const CUuuid *uuid, char *text)
-{
-    text += sprintf(text, "GPU");
-    for (int i = 0; i < 16; i++)
-        text += sprintf(text, i == 0 || i == 4 || i == 6 || i == 8 || i == 10 ? "-%02x" : "%02x",
-                        (unsigned char)uuid->bytes[i]);
-}
-
 static gemmd_status describe(struct probed_gpu *gpu)
 {
     CUdevice device = 0;
@@ -92,7 +84,7 @@ static gemmd_status describe(struct probed_gpu *gpu)
     TRY(CUDA(cuDeviceGet, &device, gpu->ordinal));
     TRY(CUDA(cuDeviceGetName, gpu->name, sizeof gpu->name - 1, device));
     TRY(CUDA(cuDeviceGetUuid, &uuid, device));
-    write_uuid(&uuid, gpu->uuid);
+    uuid_format((const unsigned char *)uuid.bytes, gpu->uuid);
     TRY(CUDA(cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device));
     TRY(CUDA(cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device));
     TRY(CUDA(cuDeviceGetAttribute, &gpu->sm_count, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device));
