@@ -11,7 +11,7 @@ const struct flag common_flags[] = {
     {"help", NULL, "Show this help.", 'h'},
     {0}};
 
-enum { OPTIONS_MAX = 64, FIRST_INDEX = 256 };
+enum { OPTIONS_MAX = 96, FIRST_INDEX = 256 };
 
 struct parser {
     int count;

@@ -7,7 +7,7 @@
 #include "client/kctl/formats/values.h"
 #include "proto/error.h"
 
-enum { COMMAND_GROUPS_MAX = 6, CALL_FLAGS_MAX = 256 };
+enum { COMMAND_GROUPS_MAX = 8, CALL_FLAGS_MAX = 256 };
 
 /* Lists of these end with a zeroed one. '_' and '-' are the same in a name that is typed. */
 struct flag {

@@ -106,16 +106,17 @@ struct phrase printable(const char *text)
     return made;
 }
 
-static struct phrase list_text(const json_t *list)
+struct phrase phrase_value(const json_t *value)
 {
     struct phrase made = {""};
-    for (size_t index = 0; index < json_array_size(list); index++) {
-        const json_t *item = json_array_get(list, index);
-        if (json_is_string(item))
-            made = phrase("%s%s%s", made.text, index ? " " : "", json_string_value(item));
-        else
-            made = phrase("%s%s%.0f", made.text, index ? "x" : "", json_number_value(item));
-    }
+    if (json_is_string(value))
+        return printable(json_string_value(value));
+    if (json_is_number(value))
+        return phrase("%.15g", json_number_value(value));
+    if (json_is_boolean(value))
+        return phrase(json_is_true(value) ? "yes" : "no");
+    for (size_t index = 0; index < json_array_size(value); index++)
+        made = phrase("%s%s%s", made.text, index ? "x" : "", phrase_value(json_array_get(value, index)).text);
     return made;
 }
 
@@ -123,10 +124,8 @@ static struct phrase cell_text(const json_t *row, const struct table_column *col
 {
     const json_t *value = json_object_get(row, column->key);
     const double number = json_number_value(value);
-    if (json_is_string(value) || json_is_array(value))
-        return printable(json_is_string(value) ? json_string_value(value) : list_text(value).text);
     if (!json_is_number(value))
-        return phrase("%s", json_is_true(value) ? "yes" : json_is_false(value) ? "no" : "");
+        return phrase_value(value);
     switch (column->form) {
     case CELL_BYTES:
         return phrase_bytes(number);

@@ -28,6 +28,8 @@ struct phrase {
 };
 
 struct phrase phrase(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* A field as plain text: "" for null, and "128x128x64" for a list of numbers. */
+struct phrase phrase_value(const json_t *value);
 struct phrase phrase_bytes(double bytes);
 struct phrase phrase_time(double microseconds);
 struct phrase phrase_rate(double tflops);

@@ -6,6 +6,8 @@
 /* In the order of the help. */
 #define COMMANDS(X) \
     X(run_gemm)     \
+    X(profile)      \
+    X(tune)         \
     X(kernels)      \
     X(compile)      \
     X(emit)         \

@@ -59,12 +59,12 @@ static void print_status(json_t *report)
     printf("  compiles  %" PRId64 " running, %" PRId64 " queued; %" PRId64 " done, %" PRId64 " failed\n",
            integer_at(compiles, "running"), integer_at(compiles, "queued"), integer_at(compiles, "done"),
            integer_at(compiles, "failed"));
-    EACH (client, report, "clients")
-        printf("  %-9s uid %" PRId64 ": %s, %s\n", client_index ? "" : "clients", integer_at(client, "uid"),
-               phrase_count(integer_at(client, "connections"), "connection").text,
-               phrase_count(integer_at(client, "compiles"), "compile").text);
-    EACH (device, report, "devices")
-        print_device(device);
+    EACH(client, report, "clients")
+    printf("  %-9s uid %" PRId64 ": %s, %s\n", client_index ? "" : "clients", integer_at(client, "uid"),
+           phrase_count(integer_at(client, "connections"), "connection").text,
+           phrase_count(integer_at(client, "compiles"), "compile").text);
+    EACH(device, report, "devices")
+    print_device(device);
 }
 
 const struct command status_command = {.name = "status",

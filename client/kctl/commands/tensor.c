@@ -124,9 +124,9 @@ static gemmd_status run_list(const struct call *call, json_t **report)
     json_t *tensors = json_array(), *daemon = NULL;
     gemmd_status status =
         only ? list_device(call, only, tensors) : daemon_administer(call, true, "status", NULL, &daemon);
-    EACH (device, daemon, "devices")
-        if (status == GEMMD_OK && strcmp(text_at(device, "state"), "ready") == 0)
-            status = list_device(call, text_at(device, "device"), tensors);
+    EACH(device, daemon, "devices")
+    if (status == GEMMD_OK && strcmp(text_at(device, "state"), "ready") == 0)
+        status = list_device(call, text_at(device, "device"), tensors);
     if (status == GEMMD_OK)
         *report = json_pack("{s:O}", "tensors", tensors);
     json_decref(tensors);
@@ -162,8 +162,8 @@ static gemmd_status run_rm(const struct call *call, json_t **report)
 
 static void print_rm(json_t *report)
 {
-    EACH (name, report, "removed")
-        printf("Removed %s.\n", printable(json_string_value(name)).text);
+    EACH(name, report, "removed")
+    printf("Removed %s.\n", printable(json_string_value(name)).text);
 }
 
 const struct command tensor_rm_command = {.name = "tensor rm",

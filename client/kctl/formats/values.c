@@ -230,6 +230,27 @@ const char *precision_text(gemmd_precision precision)
     return precisions[precision].text;
 }
 
+/* The first three are in the order of their numbers. */
+static const struct spelling rasters[] = {
+    {"auto", GEMMD_RASTER_AUTO},       {"along_m", GEMMD_RASTER_ALONG_M},
+    {"along_n", GEMMD_RASTER_ALONG_N}, {"heuristic", GEMMD_RASTER_AUTO},
+    {"h", GEMMD_RASTER_AUTO},          {"m", GEMMD_RASTER_ALONG_M},
+    {"n", GEMMD_RASTER_ALONG_N},       {0}};
+
+gemmd_status value_raster(const char *text, gemmd_raster *raster)
+{
+    int found;
+    if (!look_up(rasters, text, &found))
+        return FAIL(GEMMD_ERROR_INVALID, "unknown order '%s': use along_m, along_n or heuristic", text);
+    *raster = (gemmd_raster)found;
+    return GEMMD_OK;
+}
+
+const char *raster_text(gemmd_raster raster)
+{
+    return rasters[raster].text;
+}
+
 const char *layout_text(gemmd_layout layout)
 {
     return layout == GEMMD_ROW_MAJOR ? "row" : "column";

@@ -29,6 +29,8 @@ gemmd_status value_boolean(const char *text, bool *value);
 gemmd_status value_type(const char *text, gemmd_type *type);
 gemmd_status value_precision(const char *text, gemmd_precision *precision);
 const char *precision_text(gemmd_precision precision);
+gemmd_status value_raster(const char *text, gemmd_raster *raster);
+const char *raster_text(gemmd_raster raster);
 const char *layout_text(gemmd_layout layout);
 
 /* "f16:row", "f16" or "column": sets the parts that are given. The type "tf32" is f32 with that precision. */

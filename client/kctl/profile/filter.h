@@ -1,0 +1,23 @@
+/* Which candidates `kctl profile` runs, and with what settings. */
+#ifndef GEMMD_KCTL_FILTER_H
+#define GEMMD_KCTL_FILTER_H
+
+#include "client/kctl/cli/command.h"
+
+enum { FILTER_PATTERNS = 5, FILTER_NUMBERS = 7, FILTER_TEXT_MAX = 4096, FILTER_SETTINGS_MAX = 256 };
+
+/* An empty text or list leaves its field free. */
+struct filter {
+    char patterns[FILTER_PATTERNS][FILTER_TEXT_MAX];
+    struct value_list numbers[FILTER_NUMBERS];
+    struct value_list slices, rasters, swizzles;
+    bool narrows; /* whether any flag was given */
+};
+
+extern const struct flag filter_flags[];
+
+gemmd_status filter_from_flags(const struct call *call, struct filter *filter);
+/* A new array: each candidate that matches, once for each combination of slices, raster and swizzle. */
+json_t *filter_apply(const struct filter *filter, const json_t *candidates);
+
+#endif
