@@ -42,16 +42,15 @@ static void let_go(struct job *job)
 void job_recycle(struct job *job)
 {
     let_go(job);
-    writer_clear(&job->body);
     writer_clear(&job->reply);
     const bool large =
-        job->body.capacity > SPARE_BUFFER_BYTES_MAX || job->reply.capacity > SPARE_BUFFER_BYTES_MAX;
+        job->body_capacity > SPARE_BUFFER_BYTES_MAX || job->reply.capacity > SPARE_BUFFER_BYTES_MAX;
     if (!large && spare_count < SPARE_JOBS_MAX) {
         job_enqueue(job, &spare);
         spare_count++;
         return;
     }
-    writer_free(&job->body);
+    free(job->body);
     frame_free(&job->frame);
     writer_free(&job->reply);
     free(job);

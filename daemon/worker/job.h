@@ -15,7 +15,8 @@ TAILQ_HEAD(job_queue, job);
 
 struct job {
     /* Kept from one request to the next. */
-    struct writer body;
+    void *body;
+    size_t body_capacity;
     struct frame frame;
     struct writer reply;
 

@@ -247,16 +247,23 @@ static gemmd_status check_inbox(const struct session *session, int64_t bytes)
                                                            : user_check(session->user, RESOURCE_INBOX, bytes);
 }
 
-static gemmd_status keep_request(struct job *job, const msgpack_object *message)
+/* The wire's own copy lasts only for the event. */
+static gemmd_status keep_request(struct job *job)
 {
-    writer_begin(&job->body);
-    put_value(&job->body, "request", message);
-    TRY(writer_finish(&job->body));
-    TRY(check_inbox(job->session, (int64_t)job->body.size));
-    charge(job, RESOURCE_INBOX, (int64_t)job->body.size);
-    TRY(frame_parse(&job->frame, job->body.data + FRAME_HEADER_BYTES, job->body.size - FRAME_HEADER_BYTES));
-    job->request = field(&job->frame.root, "request");
-    return GEMMD_OK;
+    size_t size;
+    const void *body = wire_body(peer_wire(job->session->peer), &size);
+    TRY(check_inbox(job->session, (int64_t)size));
+    if (size > job->body_capacity) {
+        free(job->body);
+        job->body = malloc(size);
+        job->body_capacity = job->body ? size : 0;
+    }
+    if (!job->body)
+        return FAIL(GEMMD_ERROR_NO_MEMORY, "out of memory for a request of %zu bytes", size);
+    memcpy(job->body, body, size);
+    charge(job, RESOURCE_INBOX, (int64_t)size);
+    job->request = &job->frame.root;
+    return frame_parse(&job->frame, job->body, size);
 }
 
 static gemmd_status admit(struct job *job, const msgpack_object *message)
@@ -273,7 +280,7 @@ static gemmd_status admit(struct job *job, const msgpack_object *message)
         TRY(user_check(session->user, RESOURCE_DESCRIPTORS, job->descriptor >= 0));
     }
     charge(job, RESOURCE_DESCRIPTORS, job->descriptor >= 0);
-    return keep_request(job, message);
+    return keep_request(job);
 }
 
 static void take_moved(struct session *session, const msgpack_object *message)
