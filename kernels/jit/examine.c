@@ -8,6 +8,7 @@
 #include "kernels/plan/gpu.h"
 #include "proto/error.h"
 
+#define ACCEPTED "target_accepted"
 #define KERNEL(body) "extern \"C\" __global__ void trial() { " body " }"
 #define PTX(instructions) \
     KERNEL("asm volatile(\"{ .reg .b32 r; .reg .f32 f<4>; .reg .b64 p; " instructions " }\");")
@@ -61,11 +62,15 @@ static void add_target(struct compiler *compiler, struct target target)
         compiler->targets[compiler->target_count++] = target;
 }
 
+/* NVRTC judges its flags before it reads the source, and stopping there takes a third of the time. */
 static void try_suffix(const struct nvrtc *nvrtc, struct compiler *compiler, int sm, char suffix)
 {
     const struct target target = {.sm = sm, .suffix = suffix};
-    if (compiles(nvrtc, "", target))
+    struct cubin cubin;
+    nvrtc_build_text(nvrtc, "trial.cu", "#error " ACCEPTED, NULL, target, &cubin);
+    if (cubin.log && strstr(cubin.log, ACCEPTED))
         add_target(compiler, target);
+    cubin_free(&cubin);
 }
 
 /* Each is tried on the oldest target whose hardware has it. */

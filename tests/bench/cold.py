@@ -33,7 +33,9 @@ def measure(product, flags):
     with tempfile.TemporaryDirectory(prefix="gemmd-") as folder:
         daemon = Daemon(Path(folder), *flags, devices="0")
         try:
-            return first_request(daemon, product, "miss")["total"], first_request(daemon, product, "hit")["compile"]
+            return first_request(daemon, product, "miss")["total"], first_request(daemon, product, "hit")[
+                "compile"
+            ]
         finally:
             if daemon.process and daemon.process.poll() is None:
                 daemon.stop()
@@ -54,7 +56,9 @@ def main():
     for product in PRODUCTS[: options.products]:
         cold, cached = zip(*(measure(product, flags) for _ in range(options.rounds)), strict=True)
         name = "{} {}x{}x{}".format(*product)
-        print(f"| {name} | {against(cold, COLD_REQUEST_MS)} | {against(cached, CACHED_LOAD_MS)} |", flush=True)
+        print(
+            f"| {name} | {against(cold, COLD_REQUEST_MS)} | {against(cached, CACHED_LOAD_MS)} |", flush=True
+        )
 
 
 if __name__ == "__main__":

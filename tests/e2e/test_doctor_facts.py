@@ -15,7 +15,9 @@ def doctor(tmp_path):
 
     def ask(gpus, *flags, status):
         files = ("--cache", tmp_path / "cache.db", "--config", tmp_path / "gemmd.conf")
-        facts = json.loads(run(BUILD / "bin/gemmd", "doctor", *files, *flags, env=gpus.env, status=status).stdout)
+        facts = json.loads(
+            run(BUILD / "bin/gemmd", "doctor", *files, *flags, env=gpus.env, status=status).stdout
+        )
         assert facts["ok"] == (status == 0)
         assert all(problem["problem"] and problem["remedy"] for problem in facts["problems"])
         return facts

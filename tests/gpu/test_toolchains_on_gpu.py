@@ -26,11 +26,16 @@ def assert_right(daemon, family):
 @pytest.mark.parametrize("release", VERSIONS)
 def test_each_compiler_is_right_on_hopper(start_daemon, release):
     daemon, device = hopper_daemon(start_daemon, "--nvrtc", nvrtc(release))
-    assert (device["compiler"], device["target"]) == (VERSIONS[release], "sm_90" if release == "11.8" else "sm_90a")
+    assert (device["compiler"], device["target"]) == (
+        VERSIONS[release],
+        "sm_90" if release == "11.8" else "sm_90a",
+    )
     assert_right(daemon, "sm80" if release == "11.8" else "sm90")
 
 
-@pytest.mark.parametrize(("arch", "target"), [("9.0", "sm_90"), ("8.0+PTX", "compute_80"), ("7.5+PTX", "compute_75")])
+@pytest.mark.parametrize(
+    ("arch", "target"), [("9.0", "sm_90"), ("8.0+PTX", "compute_80"), ("7.5+PTX", "compute_75")]
+)
 def test_older_targets_are_right_on_hopper(start_daemon, arch, target):
     daemon, device = hopper_daemon(start_daemon, "--arch", arch)
     assert device["target"] == target

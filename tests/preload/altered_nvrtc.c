@@ -15,7 +15,8 @@ static const char *beside(const char *name)
     Dl_info self;
     if (!dladdr(path, &self))
         abort();
-    snprintf(path, sizeof path, "%.*s/%s", (int)(strrchr(self.dli_fname, '/') - self.dli_fname), self.dli_fname, name);
+    snprintf(path, sizeof path, "%.*s/%s", (int)(strrchr(self.dli_fname, '/') - self.dli_fname),
+             self.dli_fname, name);
     return path;
 }
 
@@ -39,10 +40,16 @@ static void *real(const char *function)
 }
 
 #define REAL(function) ((__typeof__(&(function)))real(#function))
-#define FORWARD_1(function) \
-    int function(void *first) { return REAL(function)(first); }
-#define FORWARD_2(function) \
-    int function(void *first, void *second) { return REAL(function)(first, second); }
+#define FORWARD_1(function)           \
+    int function(void *first)         \
+    {                                 \
+        return REAL(function)(first); \
+    }
+#define FORWARD_2(function)                   \
+    int function(void *first, void *second)   \
+    {                                         \
+        return REAL(function)(first, second); \
+    }
 
 FORWARD_1(nvrtcGetNumSupportedArchs)
 FORWARD_1(nvrtcGetSupportedArchs)
@@ -64,7 +71,8 @@ int nvrtcCreateProgram(void *program, const char *text, const char *name, int co
 {
     const char *build = behaviour("build ");
     char *altered = NULL;
-    if (build && asprintf(&altered, "#undef __CUDACC_VER_BUILD__\n#define __CUDACC_VER_BUILD__ %s\n%s", build, text) < 0)
+    if (build && asprintf(&altered, "#undef __CUDACC_VER_BUILD__\n#define __CUDACC_VER_BUILD__ %s\n%s", build,
+                          text) < 0)
         abort();
     const int result = REAL(nvrtcCreateProgram)(program, build ? altered : text, name, count, texts, names);
     free(altered);

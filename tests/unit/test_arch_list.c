@@ -28,19 +28,10 @@ static struct target target(const char *text)
 static void every_spelling_of_a_list_means_the_same(void **state)
 {
     (void)state;
-    static const char *const spellings[] = {"8.9 9.0a",
-                                            "8.9;9.0a",
-                                            "89,90a",
-                                            "sm_89 sm_90a",
-                                            "SM_89, Compute_90A",
-                                            "  8.9 ;; 9.0A ",
-                                            "8.9\r\n9.0a\r\n",
-                                            "8.9\t9.0a,",
-                                            "8.9 89 9.0a sm_90a 8.9",
-                                            "sm89 sm90a",
-                                            "8.9 9.0a+PTX",
-                                            "\xEF\xBB\xBF"
-                                            "8.9 9.0a"};
+    static const char *const spellings[] = {"8.9 9.0a",        "8.9;9.0a",           "89,90a",
+                                            "sm_89 sm_90a",    "SM_89, Compute_90A", "  8.9 ;; 9.0A ",
+                                            "8.9\r\n9.0a\r\n", "8.9\t9.0a,",         "8.9 89 9.0a sm_90a 8.9",
+                                            "sm89 sm90a",      "8.9 9.0a+PTX",       "\uFEFF8.9 9.0a"};
     for (size_t i = 0; i < COUNT(spellings); i++)
         assert_string_equal(parsed(spellings[i]), "sm_89 sm_90a");
 }
