@@ -6,8 +6,9 @@ PYTHON_FILES = $(filter %.py,$(FILES))
 # Templates become whole programs only once `kctl emit` has filled them in.
 TIDY_FILES = $(foreach file,$(filter %.c,$(FILES)),$(if $(findstring /templates/,$(file)),,$(file)))
 
-.PHONY: lint format lint-format lint-python
-lint: lint-format lint-python $(addprefix tidy/,$(TIDY_FILES))
+.PHONY: lint format lint-format lint-python lint-cuda
+lint: lint-format lint-python $(addprefix tidy/,$(TIDY_FILES)) \
+    $(if $(filter kernels/device/%,$(FILES)),lint-cuda)
 
 lint-format:
 	$(if $(C_FILES),@clang-format --dry-run --Werror $(C_FILES))
@@ -19,6 +20,17 @@ lint-python:
 
 tidy/%.c: always
 	@clang-tidy --quiet $*.c -- $(SOURCE_FLAGS) -fno-caret-diagnostics -DGEMMD_TEST_HOOKS $(TIDY_FLAGS)
+
+# A kernel means nothing without the defines that specialise it, and they leave some of its code unused.
+CUDA_TIDY_FLAGS = -xcuda --cuda-device-only -nocudainc -nocudalib --cuda-gpu-arch=sm_86 -std=c++17 -Wall -Wextra \
+    -Wno-sign-compare -Wno-unknown-cuda-version -Wno-unused-function -Wno-unused-const-variable -fno-caret-diagnostics \
+    --include=tests/lint/nvrtc_builtins.cuh
+lint-cuda: $(BUILD)/tests/lint-recipes
+	@$< | xargs -L 1 clang-tidy --quiet --checks=-bugprone-branch-clone,-misc-redundant-expression,-*.DeadStores,-*.UninitializedObject \
+	    $(addprefix --extra-arg-before=,$(CUDA_TIDY_FLAGS))
+
+$(BUILD)/tests/lint-recipes: $(BUILD)/obj/tests/lint/recipes.o $(call archives,kernels/plan)
+	$(LINK) $(LIBC)
 
 format:
 	$(if $(C_FILES),@clang-format -i $(C_FILES))

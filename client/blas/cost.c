@@ -19,7 +19,8 @@ enum { SIZE_CLASSES = 64 };
 /* Real time over the first guess; 0 until something is known. A lost update does no harm. */
 static struct history {
     _Atomic double factor[2];
-    _Atomic int daemon_calls;
+    _Atomic bool daemon_is_warm;
+    _Atomic enum side latest;
 } histories[GEMMD_CF64 - GEMMD_F32 + 1][SIZE_CLASSES];
 
 static int core_count(void)
@@ -63,13 +64,12 @@ void cost_observe(const struct call *call, enum side side, double seconds)
 {
     struct history *history = history_of(call);
     /* The first call of a size loads kernels and touches fresh pages, which later ones do not. */
-    if (side == SIDE_DAEMON && history->daemon_calls == 0) {
-        history->daemon_calls = 1;
+    if (side == SIDE_DAEMON && !atomic_exchange(&history->daemon_is_warm, true))
         return;
-    }
-    /* Bad news counts in part, because one call may just have been descheduled. */
+    /* Bad news of the side in use counts only in part, because one call may just have been descheduled. */
     const double seen = seconds / first_guess(call, side), known = history->factor[side];
-    history->factor[side] = known > 0 && seen > known ? sqrt(seen * known) : seen;
+    const bool in_use = atomic_exchange(&history->latest, side) == side && known > 0;
+    history->factor[side] = in_use && seen > known ? sqrt(seen * known) : seen;
 
     const enum side other = side == SIDE_LOCAL ? SIDE_DAEMON : SIDE_LOCAL;
     const double before = factor_of(history, other);
