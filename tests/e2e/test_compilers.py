@@ -63,7 +63,7 @@ def remembering(start_module_daemon):
 
 
 @pytest.fixture
-def serve(start_daemon, remembering, tmp_path):
+def serve(fake_gpus, start_daemon, remembering, tmp_path):
     """Starts a daemon with the given releases. All of a test's daemons share one cache."""
     cache = tmp_path / "cache.db"
     shutil.copy(remembering, cache)
@@ -194,8 +194,8 @@ def test_code_for_the_wrong_architecture_is_never_stored_or_loaded(serve, tmp_pa
     library = AlteredNvrtc(tmp_path)
     daemon = serve(library.path, "8.6")
     settled_devices(daemon)
-    library.behave("option --gpu-architecture=sm_52")
-    assert "built for sm_52, where sm_86" in daemon.kctl(*PRODUCT, status=1).stderr
+    library.behave("option --gpu-architecture=sm_75")
+    assert "built for sm_75, where sm_86" in daemon.kctl(*PRODUCT, status=1).stderr
     assert loads(daemon) <= {("cubin", 86)}
     library.behave("")
     assert multiply(daemon) == "miss"
