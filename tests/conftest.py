@@ -70,8 +70,9 @@ def daemon_starter():
 
 
 @pytest.fixture
-def start_daemon():
+def start_daemon(fake_gpus):
     """Starts daemons that end with the test. Takes Daemon's arguments; `gpus` may be a list of devices."""
+    del fake_gpus  # asked for only so that it outlasts the daemons
     with daemon_starter() as start:
         yield start
 

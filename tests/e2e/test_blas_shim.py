@@ -1,6 +1,7 @@
 """Where the shim sends a call, and what a program sees when the daemon fails."""
 
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -122,5 +123,5 @@ def test_a_preloaded_daemon_never_calls_itself(start_daemon):
     assert daemon.json("run", "gemm", "--m=64", "--n=64", "--k=64", "--A=f64", "--B=f64", "--verify")[
         "verified"
     ]
-    daemon.stop()
-    assert counts(daemon.log) and all(offloaded == 0 for offloaded, _ in counts(daemon.log))
+    mapped = Path(f"/proc/{daemon.worker_pids()[0]}/maps").read_text()
+    assert SHIM.name in mapped and "libblas.so.3" in mapped and "warning" not in daemon.log

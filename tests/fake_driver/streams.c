@@ -3,7 +3,9 @@
 
 #include "tests/fake_driver/fake.h"
 
+/* The product asks for the older name, which newer headers hide. */
 #undef cuEventElapsedTime
+__attribute__((visibility("default"))) CUresult cuEventElapsedTime(float *, CUevent, CUevent); // NOLINT
 
 /* The device's clock gives each launch at least this long, which keeps timed loops short. */
 #define LAUNCH_MILLISECONDS 1.0

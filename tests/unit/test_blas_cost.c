@@ -7,7 +7,7 @@
 
 #include "client/blas/cost.h"
 
-enum { CALLS = 2000 };
+enum { CALLS = 20000 };
 
 /* What is learnt is kept by size, so each test has a size of its own. */
 static struct call cube(int64_t n)
@@ -45,7 +45,7 @@ static void a_busy_spell_is_not_held_against_the_daemon(void **state)
 {
     (void)state;
     assert_true(regret(cube(2048), 0.04, 0.1) < 1.06);
-    assert_true(regret(cube(2048), 0.04, 0.02) < 1.12);
+    assert_true(regret(cube(2048), 0.04, 0.02) < 1.06);
 }
 
 static void a_thin_product_stays_on_the_host(void **state)
