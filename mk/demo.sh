@@ -1,6 +1,6 @@
 #!/bin/sh
-# Usage: demo.sh BUILD
-# A verified product through a daemon of its own. The cache stays in BUILD, so a second run shows a hit.
+# Usage: demo.sh BUILD CACHE
+# A verified product through a daemon of its own. The cache stays, so a second run shows a hit.
 set -eu
 build=$1
 scratch=$(mktemp -d)
@@ -11,7 +11,7 @@ show() {
     "$build/bin/kctl" "$@"
 }
 
-"$build/bin/gemmd" --cache "$build/demo-cache.db" --set warm=off 2>"$scratch/log" &
+"$build/bin/gemmd" --cache "$2" --set warm=off 2>"$scratch/log" &
 daemon=$!
 trap 'kill $daemon 2>/dev/null && wait $daemon; rm -rf "$scratch"' EXIT
 trap 'exit 1' INT TERM
@@ -23,6 +23,7 @@ done
 show run gemm --m=1024 --n=1024 --k=1024 --A=f16:row --B=f16:row --dist=ones --verify
 if "$build/bin/kctl" run gemm --m=1 --n=1 --k=1 --json | grep -q '"device": *"cpu"'; then
     printf '\nThere is no GPU here, so that ran on the CPU device. A Hopper kernel can still be compiled:\n'
-    show compile --arch 9.0a --kernels sm90_f16_rr_f16_128x256x64_2x1_s4
+    kernel=$("$build/bin/kctl" kernels --arch 9.0a | grep -o "sm90_f16_rr_[a-z0-9_]*" | sed -n 1p)
+    show compile --arch 9.0a --kernels "$kernel"
     show cache list
 fi

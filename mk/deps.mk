@@ -12,7 +12,7 @@ deps-test deps-lint: deps-%: deps-build
 
 demo: deps-build
 	@$(MAKE) $(JOBS) all
-	@sh mk/demo.sh $(BUILD)
+	@sh mk/demo.sh $(BUILD) $(BUILD)/demo-cache.db
 
 # TESTS holds arguments for pytest, which runs the C unit tests too.
 test: deps-test

@@ -107,3 +107,8 @@ def test_the_debian_package_serves(start_daemon, tmp_path):
     assert "libsystemd0" in run("dpkg-deb", "--field", package, "Depends").stdout
     [library] = root.glob("usr/lib/*/libgemmd.so.1")
     check_that_it_works(start_daemon, root / "usr", library.parent, tmp_path)
+
+
+def test_the_demo_verifies_a_product_and_has_a_kernel_to_show(tmp_path):
+    shown = run("sh", ROOT / "mk/demo.sh", BUILD, tmp_path / "cache.db").stdout
+    assert "every element is 1024" in shown and "verified  yes" in shown and "miss" in shown
