@@ -1,0 +1,201 @@
+"""32 clients check their results while processes are killed at random.
+
+GEMMD_FAULTS=200 gives the long form, and GEMMD_SEED another sequence.
+"""
+
+import collections
+import contextlib
+import os
+import random
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from support import BUILD, children, descriptors, environment, is_alive, resident_bytes, run, wait_until
+from support.raw import Raw, admin, device_status
+
+CLIENTS = 32
+FAULTS = int(os.environ.get("GEMMD_FAULTS", "12"))
+SEED = int(os.environ.get("GEMMD_SEED", "1"))
+PROGRAM = BUILD / "tests/checking_client"
+
+
+def kill(pid, how=signal.SIGKILL):
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, how)
+
+
+def role_of(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/comm").read_text().strip().removeprefix("gemmd-")
+
+
+class Chaos:
+    def __init__(self, daemon):
+        self.daemon, self.random = daemon, random.Random(SEED)
+        self.clients, self.recoveries, self.cold = {}, [], 0
+
+    def start_client(self, number):
+        with open(self.daemon.folder / "failures", "ab") as failures:
+            self.clients[number] = subprocess.Popen(
+                [PROGRAM, str(self.random.getrandbits(30)), self.daemon.folder / f"progress-{number}"],
+                env=environment(self.daemon.client_env),
+                stdout=failures,
+            )
+
+    def end_client(self, number):
+        client = self.clients.pop(number)
+        client.kill()
+        assert client.wait() == -signal.SIGKILL, "a client met a wrong result (3), hung (-14) or crashed"
+
+    def results(self):
+        paths = (self.daemon.folder / f"progress-{number}" for number in range(CLIENTS))
+        return [path.stat().st_size if path.exists() else 0 for path in paths]
+
+    def await_results(self, enough):
+        """`enough` is given each client's count of new results."""
+        before = self.results()
+
+        def reached():
+            assert all(client.poll() is None for client in self.clients.values()), "a client ended"
+            return enough([now - then for now, then in zip(self.results(), before, strict=True)])
+
+        wait_until(reached, "right results", seconds=200)
+
+    def worker(self):
+        return wait_until(lambda: device_status(self.daemon)["pid"], "a worker")
+
+    def await_successor(self, worker):
+        wait_until(lambda: not is_alive(worker), "the worker to go")
+        noticed = time.monotonic()
+        wait_until(lambda: self.worker() != worker, "another worker")
+        self.recoveries.append(time.monotonic() - noticed)
+
+    def kill_client(self):
+        number = self.random.randrange(CLIENTS)
+        self.end_client(number)
+        self.start_client(number)
+
+    def kill_worker(self):
+        kill(worker := self.worker())
+        self.await_successor(worker)
+
+    def kill_worker_and_its_successor(self):
+        kill(worker := self.worker())
+        others = wait_until(lambda: [pid for pid in children(self.daemon.pid) if pid != worker])
+        for pid in others:
+            kill(pid)
+        wait_until(lambda: not any(map(is_alive, [worker, *others])))
+
+    def make_illegal_access(self):
+        count = self.daemon.log.count("ILLEGAL_ADDRESS")
+        kill(worker := self.worker(), signal.SIGUSR1)
+        self.await_successor(worker)
+        assert self.daemon.log.count("ILLEGAL_ADDRESS") > count
+
+    def kill_compiler(self):
+        """A driver version that is new each time makes the kernels cold."""
+        self.cold += 1
+        with Raw(self.daemon.socket, admin=True) as client:
+            client.send("compile", arch="8.0", driver=f"600.{SEED}.{self.cold}")
+            self.kill_next_compilers()
+
+    def kill_next_compilers(self):
+        for pid in wait_until(lambda: [p for p in children(self.daemon.pid) if role_of(p) == "compiler"]):
+            kill(pid)
+
+    def kill_compiler_that_clients_wait_for(self):
+        admin(self.daemon, "cache_clear")
+        self.kill_worker()
+        self.kill_next_compilers()
+
+    def kill_supervisor(self):
+        orphans = children(self.daemon.pid)
+        self.daemon.stop(signal.SIGKILL)
+        self.daemon.start()
+        wait_until(lambda: not any(map(is_alive, orphans)), "its children to go")
+
+    def plan(self):
+        """The last supervisor and worker live through many faults, so that a leak in them would show."""
+        lasting = [self.kill_client, self.kill_compiler, self.kill_worker, self.kill_client]
+        lasting += [self.kill_worker_and_its_successor, self.make_illegal_access]
+        early = [self.kill_supervisor, *lasting] * 2 + [self.kill_compiler_that_clients_wait_for]
+        phases = [(early, FAULTS * 7 // 12), (lasting, FAULTS // 4)]
+        phases.append(([self.kill_client], FAULTS - sum(count for _, count in phases)))
+        for kinds, count in phases:
+            yield from self.random.sample([kinds[i % len(kinds)] for i in range(count)], count)
+
+    def holdings(self):
+        """What the daemon holds with no clients, after one client's work: exact counts, and resident bytes."""
+        run(PROGRAM, 0, os.devnull, 1, env=self.daemon.client_env)
+        gauges = (
+            "connections",
+            "regions",
+            "tensors",
+            "pinned_bytes",
+            "requests_in_flight",
+            "memory_pooled_bytes",
+        )
+        wait_until(lambda: not any(map(device_status(self.daemon).get, gauges)), "clients' things to go")
+        wait_until(lambda: len(children(self.daemon.pid)) == 1, "compilers to end")
+        pids = (self.daemon.pid, self.worker())
+        return lambda: {
+            "device bytes": device_status(self.daemon)["memory_used_bytes"],
+            "driver bytes": self.daemon.gpus.usage() if self.daemon.gpus else 0,
+            "driver's pinned bytes": self.daemon.gpus.usage("pinned_bytes") if self.daemon.gpus else 0,
+            "regions": [Path(f"/proc/{pid}/maps").read_text().count("/memfd:") for pid in pids],
+            "descriptors": [len(descriptors(pid)) for pid in pids],
+        }, [resident_bytes(pid) for pid in pids]
+
+
+def settled(measure):
+    """Asking takes a connection, which may not have been closed yet."""
+    samples = [measure() for _ in range(20)]
+    return {key: min(sample[key] for sample in samples) for key in samples[0]}
+
+
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("device", ["fake", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_no_wrong_result_hang_or_leak_under_random_kills(start_daemon, device):
+    where = {"gpus": "9.0"} if device == "fake" else {"devices": "0"}
+    daemon = start_daemon(hooks=True, config="trim_seconds = 0", **where)
+    chaos = Chaos(daemon)
+    measure, resident_before = chaos.holdings()
+    before = settled(measure)
+    faults = collections.Counter()
+    try:
+        for number in range(CLIENTS):
+            chaos.start_client(number)
+        chaos.await_results(all)
+        for fault in chaos.plan():
+            fault()
+            faults[fault.__name__] += 1
+            wanted = chaos.random.randrange(2 * CLIENTS)
+            chaos.await_results(lambda counts, wanted=wanted: sum(counts) >= wanted)
+        chaos.await_results(all)
+        for number in range(CLIENTS):
+            chaos.end_client(number)
+    finally:
+        for client in chaos.clients.values():
+            client.kill()
+            client.wait()
+
+    measure, resident_after = chaos.holdings()
+    failures = collections.Counter(line.split(":")[0] for line in (daemon.folder / "failures").open())
+    print(f"faults {dict(faults)}\nright results {sum(chaos.results())}, failures {dict(failures)}")
+    print(f"slowest replacement of a worker {max(chaos.recoveries):.2f} s")
+    print(
+        f"before {before}, resident {resident_before}\nafter  {settled(measure)}, resident {resident_after}"
+    )
+    wait_until(lambda: measure() == before, "the daemon to hold what it first held", seconds=20)
+    assert set(failures) <= {"disconnected", "undefined", "no_daemon", "device", "not_found", "compile"}
+    if "libasan" not in Path(f"/proc/{daemon.pid}/maps").read_text():
+        assert resident_after[0] < resident_before[0] + (4 << 20)
+        assert resident_after[1] < resident_before[1] + (64 << 20)
+    assert admin(daemon, "cache_verify")["damaged"] == 0
+    if daemon.gpus:
+        assert all("at 0x100," in violation for violation in daemon.gpus.violations()), "not the hook's doing"
+        daemon.gpus.forget_events()
