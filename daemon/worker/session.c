@@ -30,9 +30,9 @@ static void count_unread(struct session *session)
 }
 
 /* One connection that does not read takes no more than a quarter of its user's room, and one reply. */
-static bool is_clogged(const struct session *session)
+static bool is_clogged(int64_t reply_bytes)
 {
-    return session->unread > resource_limit(RESOURCE_REPLIES) / 4;
+    return reply_bytes > resource_limit(RESOURCE_REPLIES) / 4;
 }
 
 static void send_frames(struct session *session, struct writer *writer)
@@ -116,20 +116,22 @@ static struct job *next_to_start(const struct session *session)
 {
     bool running = false;
     int ahead = 0;
+    int64_t reply_bytes = session->unread;
     struct job *job;
     TAILQ_FOREACH (job, &session->jobs, in_session) {
         if (job->state < JOB_RUNNING)
-            return !running || job->operation->concurrent ? job : NULL;
+            return (!running || job->operation->concurrent) && !is_clogged(reply_bytes) ? job : NULL;
         if (++ahead == RUNNING_MAX || (job->state == JOB_RUNNING && !job->operation->concurrent))
             break;
         running |= job->state == JOB_RUNNING;
+        reply_bytes += job->charges[RESOURCE_REPLIES];
     }
     return NULL;
 }
 
 static bool start_next(struct session *session)
 {
-    struct job *job = is_clogged(session) ? NULL : next_to_start(session);
+    struct job *job = next_to_start(session);
     if (!job)
         return false;
     if (job->state == JOB_UNREAD && job->operation->accept)
@@ -193,7 +195,8 @@ static void hang_up(struct session *session)
 
 static bool is_full(const struct session *session)
 {
-    return is_clogged(session) || session->job_count - REFUSALS_MAX >= resource_limit(RESOURCE_REQUESTS);
+    return is_clogged(session->unread) ||
+           session->job_count - REFUSALS_MAX >= resource_limit(RESOURCE_REQUESTS);
 }
 
 static bool take_one_step(struct session *session)

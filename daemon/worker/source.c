@@ -97,6 +97,8 @@ static bool overlap(const struct source *first, const struct source *second)
 
 static bool writes_into(const struct job *writer, const struct job *other)
 {
+    if (writer->sources[OPERAND_D].kind == PLACE_INLINE && !writer->window.region)
+        return false;
     for (enum operand_id id = 0; id < OPERAND_COUNT; id++)
         if (overlap(&writer->sources[OPERAND_D], &other->sources[id]) ||
             overlap(&writer->window, &other->sources[id]))

@@ -13,7 +13,8 @@ from support.products import (
     verify,
     whole,
 )
-from support.service import KIB, MIB, TYPES, Client, refused, statistics
+from support.raw import device_status
+from support.service import KIB, MIB, TYPES, Client, refused
 
 
 @pytest.fixture
@@ -81,7 +82,7 @@ def test_products_under_a_limit_of_a_quarter_of_their_operands(start_daemon, sha
         before = daemon.gpus.usage()
         verify(client, product, "region")
         assert daemon.gpus.usage("peak_bytes") - before <= 256 * KIB
-    assert statistics(daemon)["launches"] >= 16
+    assert device_status(daemon)["launches"] >= 16
 
 
 def test_bits_do_not_depend_on_where_operands_live(any_daemon, rng):
@@ -101,10 +102,10 @@ def test_an_empty_sum_scales_c(any_daemon, rng, beta, expected):
 
 
 def test_an_empty_output_launches_nothing(any_daemon, rng):
-    before = statistics(any_daemon)["launches"]
+    before = device_status(any_daemon)["launches"]
     with Client(any_daemon) as client:
         assert Request(client, Product.plain(rng, "f32", 0, 2, 2)).run().size == 0
-    assert statistics(any_daemon)["launches"] == before
+    assert device_status(any_daemon)["launches"] == before
 
 
 def test_operands_with_a_factor_of_zero_are_not_read(any_daemon):

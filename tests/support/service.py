@@ -1,20 +1,17 @@
-"""A client that speaks the protocol itself, so that a test decides where each operand lies and when a
-message is sent or answered."""
+"""Regions, tensors and streamed operands over the raw protocol, so that a test decides where each operand lies
+and when a move is answered."""
 
 import contextlib
 import fcntl
 import itertools
 import mmap
 import os
-import socket
-import struct
 
 import ml_dtypes
-import msgpack
 import numpy as np
 import pytest
 
-from support import DEADLINE_SECONDS
+from support.raw import Raw, frame
 
 TYPES = {
     "f16": np.float16,
@@ -51,51 +48,25 @@ def memfd(size, seals=fcntl.F_SEAL_SHRINK):
         os.close(descriptor)
 
 
-def frame(message):
-    body = msgpack.packb(message)
-    return struct.pack("<I", len(body)) + body
+class Client(Raw):
+    """Raises RefusedError for a reply that is not ok."""
 
-
-class Client:
-    def __init__(self, daemon, window_bytes=64 * KIB, **hello):
-        self.socket = socket.socket(socket.AF_UNIX)
-        self.socket.settimeout(DEADLINE_SECONDS)
-        self.socket.connect(str(daemon.socket))
-        self.input = self.socket.makefile("rb")
+    def __init__(self, daemon, window_bytes=64 * KIB, **options):
         self.numbers = itertools.count(1)
         self.window_bytes, self.window, self.streams = window_bytes, None, {}
-        self.welcome = self.call("hello", version=1, **hello)
+        super().__init__(daemon.socket, **options)
 
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.close()
-
-    def close(self):
-        self.input.close()
-        self.socket.close()
-
-    def send(self, op, descriptor=None, streams=None, **fields):
+    def send(self, op, descriptors=(), streams=None, **fields):
         """`streams` has the bytes of each streamed operand, by its key."""
         if streams:
             self.window = self.window or self.region(self.window_bytes)
             fields["window"] = {"region": self.window[0], "bytes": self.window_bytes}
-        number = next(self.numbers)
-        data = frame({"id": number, "op": op, **fields})
-        if streams:
-            self.streams[number] = streams
-        if descriptor is None:
-            self.socket.sendall(data)
-        else:
-            socket.send_fds(self.socket, [data], [descriptor])
-        return number
+            self.streams[self.last_id + 1] = streams
+        super().send(op, descriptors, **fields)
+        return self.last_id
 
     def next_message(self):
-        header = self.input.read(4)
-        if not header:
-            raise ConnectionResetError("the daemon closed the connection")
-        return msgpack.unpackb(self.input.read(struct.unpack("<I", header)[0]))
+        return super().receive()
 
     def answer(self, move):
         shape = (move["lines"], move["width"])
@@ -104,7 +75,7 @@ class Client:
         )
         slot = np.ndarray(shape, np.uint8, self.window[1], move["window_offset"])
         np.copyto(*((heap, slot) if move["operand"] == "d" else (slot, heap)))
-        self.socket.sendall(frame({"id": move["id"], "op": "moved"}))
+        self.socket.sendall(frame(id=move["id"], op="moved"))
 
     def receive(self):
         """The next reply, having answered the moves before it."""
@@ -115,17 +86,11 @@ class Client:
             raise RefusedError(f"{message['status']}: {message['message']}")
         return message
 
-    def call(self, op, **fields):
-        number = self.send(op, **fields)
-        reply = self.receive()
-        assert reply["id"] == number
-        return reply
-
     def region(self, size):
         """Its handle, and its bytes."""
         handle = next(self.numbers)
         with memfd(size) as descriptor:
-            self.call("region_add", region=handle, bytes=size, descriptor=descriptor)
+            self.call("region_add", region=handle, bytes=size, descriptors=[descriptor])
             return handle, np.frombuffer(mmap.mmap(descriptor, size), np.uint8)
 
     def put(self, array, layout="row", zeros=False, **fields):
@@ -152,7 +117,3 @@ class Client:
         """A row-major tensor, with the shape and type of `like`."""
         data = self.call("tensor_read", tensor=handle)["data"]
         return np.frombuffer(data, like.dtype).reshape(like.shape)
-
-
-def statistics(daemon):
-    return daemon.json("status")["devices"][0]

@@ -149,7 +149,8 @@ static gemmd_status fill(struct remembered *entry, const struct problem *problem
     return entry->impossible ? GEMMD_OK : status;
 }
 
-static gemmd_status find(const struct problem *problem, const struct wishes *wishes, struct remembered **entry)
+static gemmd_status find(const struct problem *problem, const struct wishes *wishes,
+                         struct remembered **entry)
 {
     struct key key;
     make_key(problem, wishes, &key);

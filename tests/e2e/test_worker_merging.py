@@ -1,0 +1,113 @@
+"""Small products on the same resident weights share launches, and keep their bits."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+from support import wait_until
+from support.fake_gpus import HANG
+from support.products import Product, Request, noisy, verify, whole
+from support.raw import device_status
+from support.service import Client
+
+N, K = 256, 512
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(2)
+
+
+@pytest.fixture(params=["fake", pytest.param("gpu", marks=pytest.mark.gpu)])
+def daemon(request):
+    return request.getfixturevalue(f"{request.param}_daemon")
+
+
+def burst(requests):
+    for request in requests:
+        request.send()
+    return [request.receive() for request in requests]
+
+
+@pytest.mark.parametrize("epilogue", [False, True])
+def test_merged_products_keep_their_bits(daemon, rng, epilogue):
+    weights, bias = noisy(rng, "bf16", K, N), noisy(rng, "bf16", N)
+
+    def product(m):
+        extra = {"c": noisy(rng, "bf16", m, N), "bias": bias, "fields": {"beta": 2}} if epilogue else {}
+        return Product(a=noisy(rng, "bf16", m, K), b=weights, **extra)
+
+    with Client(daemon) as client:
+        resident = {"b": client.put(weights, "column")}
+        requests = [Request(client, product(m), "region", pad=1, resident=resident) for m in [1, 2, 1, 3] * 2]
+        alone = [request.send().receive().tobytes() for request in requests]
+        assert {request.reply["merged"] for request in requests} == {1}
+
+        def merges():
+            assert [result.tobytes() for result in burst(requests)] == alone
+            return max(request.reply["merged"] for request in requests) > 1
+
+        wait_until(merges, "a merged launch")
+
+
+def test_products_that_differ_get_their_own_answers(daemon, rng):
+    weights = [whole(rng, "bf16", K, N) for _ in range(2)]
+    biases = [whole(rng, "bf16", N) for _ in range(2)]
+    with Client(daemon) as client:
+        handles = [client.put(each, "column") for each in weights]
+        requests = []
+        for turn in range(24):
+            which, fields = turn % 2, {"alpha": 1 + turn // 2 % 2}
+            a, bias = whole(rng, "bf16", 1, K), biases[turn // 4 % 2]
+            product = Product(a=a, b=weights[which], bias=bias, fields=fields)
+            requests.append(Request(client, product, resident={"b": handles[which]}))
+
+        def merges():
+            for request, result in zip(requests, burst(requests), strict=True):
+                request.product.check(result)
+            return max(request.reply["merged"] for request in requests) > 1
+
+        wait_until(merges, "a merged launch")
+
+
+@pytest.mark.parametrize("merge", ["on", "off"])
+def test_clients_that_wait_share_a_launch_unless_that_is_off(start_daemon, shared_cache, rng, merge):
+    daemon = start_daemon("--set", f"merge={merge}", gpus="9.0", cache=shared_cache)
+    weights = whole(rng, "bf16", K, N)
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(Client(daemon)) for _ in range(8)]
+        clients[0].put(weights, "column", name="w")
+        requests = [
+            Request(client, Product(a=whole(rng, "bf16", 1, K), b=weights), resident={"b": client.open("w")})
+            for client in clients
+        ]
+        verify(clients[0], requests[0].product, resident={"b": clients[0].open("w")})
+
+        def largest_launch():
+            daemon.gpus.fail("kernel", HANG, times=100)
+            for request in requests:
+                request.send()
+            wait_until(lambda: device_status(daemon)["requests_in_flight"] == 8, "all requests to arrive")
+            daemon.gpus.heal()
+            for request in requests:
+                request.product.check(request.receive())
+            return max(request.reply["merged"] for request in requests)
+
+        if merge == "on":
+            wait_until(lambda: largest_launch() == 6, "all that waited to share one launch")
+        else:
+            assert largest_launch() == 1
+
+
+def test_a_stored_tuning_overrides_the_cost_model(start_daemon, shared_cache, rng):
+    daemon = start_daemon(gpus="9.0", cache=shared_cache)
+    product = Product.plain(rng, "f16", 64, 64, 72)
+    problem = {**product.extents, "a": {"type": "f16"}}
+    with Client(daemon) as client, Client(daemon, admin=True) as admin:
+        modelled = verify(client, product)["kernel"]
+        candidates = client.call("candidates", **problem)["candidates"]
+        tuned = next(each["kernel"] for each in candidates if each["family"] == "portable")
+        admin.call("tuning_put", device="gpu0", problem={**problem, "kernel": tuned}, microseconds=1)
+        wait_until(lambda: verify(client, product)["kernel"] == tuned, "the tuning to apply")
+        assert verify(client, product, ignore_tuning=True)["kernel"] == modelled != tuned
