@@ -3,13 +3,15 @@
 CUBLASLT := $(firstword $(wildcard $(addsuffix /libcublasLt.so,$(CUDA_INCLUDE)/../lib64 $(CUDA_INCLUDE)/../lib)))
 WITH_CUBLASLT = $(CUBLASLT) -Wl,-rpath,$(abspath $(dir $(CUBLASLT)))
 RIVAL := $(call objects,tests/bench/rival)
-BENCH_PROGRAMS := $(BUILD)/bench/kernel-bench
+BENCH_PROGRAMS := $(addprefix $(BUILD)/bench/,kernel-bench service-bench first-gemmd first-cublaslt)
 BENCH = GEMMD_BUILD=$(BUILD) PYTHONPATH=tests $(BENCH_PYTHON) tests/bench
 
-.PHONY: bench bench-programs bench-kernels
-bench: bench-kernels
+.PHONY: bench bench-programs bench-kernels bench-service
+bench: bench-kernels bench-service
 bench-kernels: bench-programs
 	$(BENCH)/kernels.py race $(BENCH_FLAGS)
+bench-service: all bench-programs
+	$(BENCH)/service.py
 
 ifdef CUBLASLT
 TEST_PROGRAMS += $(BENCH_PROGRAMS)
@@ -22,3 +24,15 @@ endif
 $(BUILD)/bench/kernel-bench: $(call objects,tests/bench/race tests/gpu/harness) $(RIVAL) \
     $(call archives,kernels/jit client/kctl)
 	$(LINK) $(WITH_CUBLASLT) $(LIBRARIES)
+
+$(BUILD)/bench/service-bench: $(call objects,tests/bench/service) $(BUILD)/obj/tests/gpu/harness/program.o $(RIVAL) \
+    $(call archives,client/kctl)
+	$(LINK) $(WITH_CUBLASLT) $(LIBRARIES)
+
+FIRST := $(BUILD)/obj/tests/bench/first
+
+$(BUILD)/bench/first-gemmd: $(FIRST)/main.o $(FIRST)/gemmd.o $(LIBGEMMD)
+	$(LINK) $(WITH_LIBGEMMD) $(LIBC)
+
+$(BUILD)/bench/first-cublaslt: $(FIRST)/main.o $(FIRST)/cublaslt.o $(RIVAL) $(call archives,kernels/launch)
+	$(LINK) $(WITH_CUBLASLT) $(LIBC)

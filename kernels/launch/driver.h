@@ -130,6 +130,12 @@ static inline gemmd_status driver_status(CUresult result, const char *call)
     return status == GEMMD_OK ? GEMMD_ERROR_DEVICE : status; /* lets analysers see that it failed */
 }
 
+/* For the calls that take a device address as a pointer. */
+static inline void *device_pointer(CUdeviceptr address)
+{
+    return (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
+}
+
 /* A sticky error spoils every context of the process, for good. */
 bool driver_error_is_sticky(CUresult result);
 /* The first sticky error that driver_status has seen in this process, or CUDA_SUCCESS. */

@@ -95,12 +95,11 @@ static CUdeviceptr patch_address(const struct plan_patch *patch, const struct la
 static gemmd_status encode_tensor_map(const struct tensor_map *map, CUdeviceptr address, void *place)
 {
     static const cuuint32_t element_strides[TENSOR_MAP_RANK_MAX] = {1, 1, 1, 1, 1};
-    void *base = (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr): the driver wants a pointer
     const gemmd_status status =
-        CUDA(cuTensorMapEncodeTiled, place, (CUtensorMapDataType)map->data_type, map->rank, base,
-             map->extents, map->strides, map->box, element_strides, CU_TENSOR_MAP_INTERLEAVE_NONE,
-             (CUtensorMapSwizzle)map->swizzle, (CUtensorMapL2promotion)map->l2_promotion,
-             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+        CUDA(cuTensorMapEncodeTiled, place, (CUtensorMapDataType)map->data_type, map->rank,
+             device_pointer(address), map->extents, map->strides, map->box, element_strides,
+             CU_TENSOR_MAP_INTERLEAVE_NONE, (CUtensorMapSwizzle)map->swizzle,
+             (CUtensorMapL2promotion)map->l2_promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     if (status == GEMMD_OK)
         return GEMMD_OK;
     return FAIL(status,

@@ -187,7 +187,7 @@ int main(int count, char **words)
     if (!parse_options(count, words))
         return fputs(help, stderr), 2;
     list_shapes();
-    progress = resume_shared(sizeof *progress);
-    record = resume_shared(sizeof *record);
+    progress = allocate_shared(sizeof *progress);
+    record = allocate_shared(sizeof *record);
     return resume_until_done(run_child, progress);
 }

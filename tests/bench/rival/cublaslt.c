@@ -104,9 +104,14 @@ void rival_destroy(struct rival *rival)
     *rival = (struct rival){0};
 }
 
-static void *pointer(CUdeviceptr address)
+gemmd_status rival_open_gpu(void)
 {
-    return (void *)address; // NOLINT(performance-no-int-to-ptr)
+    CUdevice device = 0;
+    CUcontext context = NULL;
+    TRY(driver_open(NULL));
+    TRY(CUDA(cuDeviceGet, &device, 0));
+    TRY(CUDA(cuDevicePrimaryCtxRetain, &context, device));
+    return CUDA(cuCtxSetCurrent, context);
 }
 
 gemmd_status rival_launch(const struct rival *rival, int algorithm, const CUdeviceptr operands[OPERAND_COUNT],
@@ -120,8 +125,8 @@ gemmd_status rival_launch(const struct rival *rival, int algorithm, const CUdevi
         one = &one_s32;
     else if (rival->scalar_type == CUDA_R_64F || rival->scalar_type == CUDA_C_64F)
         one = one_f64;
-    void *d = pointer(operands[OPERAND_D]);
-    return LT(cublasLtMatmul, library, rival->operation, one, pointer(operands[OPERAND_B]), rival->b,
-              pointer(operands[OPERAND_A]), rival->a, zero, d, rival->d, d, rival->d,
-              &rival->algorithms[algorithm].algo, pointer(workspace), workspace_bytes, stream);
+    void *d = device_pointer(operands[OPERAND_D]);
+    return LT(cublasLtMatmul, library, rival->operation, one, device_pointer(operands[OPERAND_B]), rival->b,
+              device_pointer(operands[OPERAND_A]), rival->a, zero, d, rival->d, d, rival->d,
+              &rival->algorithms[algorithm].algo, device_pointer(workspace), workspace_bytes, stream);
 }

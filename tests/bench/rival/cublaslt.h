@@ -16,6 +16,9 @@ struct rival {
     cublasLtMatmulHeuristicResult_t algorithms[RIVAL_ALGORITHMS_MAX];
 };
 
+/* Makes the first GPU's primary context current. */
+gemmd_status rival_open_gpu(void);
+
 /* To be destroyed after a failure too. */
 gemmd_status rival_create(const struct problem *problem, struct rival *rival);
 void rival_destroy(struct rival *rival);

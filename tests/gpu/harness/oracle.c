@@ -105,7 +105,7 @@ static gemmd_status run(enum step step, gemmd_type input, struct oracle_job *job
     TRY(find_step(step, input, &function));
     if (!device_verdict)
         TRY(CUDA(cuMemAlloc, &device_verdict, sizeof *verdict));
-    job->verdict = (struct verdict *)device_verdict; // NOLINT(performance-no-int-to-ptr)
+    job->verdict = device_pointer(device_verdict);
     if (verdict)
         TRY(CUDA(cuMemcpyHtoDAsync, device_verdict, verdict, sizeof *verdict, session.stream));
     const unsigned blocks = (unsigned)((job->items + BLOCK_THREADS - 1) / BLOCK_THREADS);

@@ -3,7 +3,6 @@
 #define GEMMD_TESTS_GPU_HARNESS_RESUME_H
 
 #include <stdbool.h>
-#include <stddef.h>
 
 enum { EXIT_REPLACE_ME = 3 };
 
@@ -12,9 +11,6 @@ struct progress {
     bool running; /* it has begun; a new child that finds this set clears it */
     int signal;   /* that killed the last child: SIGALRM after a hang */
 };
-
-/* Zeroed memory that outlives the children. */
-void *resume_shared(size_t bytes);
 
 /* Runs `work` in one child after another, while they return EXIT_REPLACE_ME or die in the middle of an item.
  * Gives the last one's exit status. */

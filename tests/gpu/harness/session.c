@@ -1,48 +1,11 @@
 #include "tests/gpu/harness/session.h"
 
-#include <limits.h>
 #include <stdio.h>
-#include <string.h>
-#include <time.h>
 
 #include "kernels/plan/catalogue.h"
 #include "tests/gpu/harness/store.h"
 
 struct session session = {.options.guard_bytes = 4096};
-
-void must(gemmd_status status)
-{
-    if (status == GEMMD_OK)
-        return;
-    fflush(stdout);
-    fprintf(stderr, "error: %s\n", error_message());
-    exit(1);
-}
-
-void *reallocate(void *old, size_t count, size_t size)
-{
-    void *memory = reallocarray(old, count ? count : 1, size);
-    if (!memory)
-        abort();
-    return memory;
-}
-
-double seconds_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
-
-int option_number(const char *text, int least)
-{
-    char *end = NULL;
-    const long number = strtol(text, &end, 10);
-    if (end != text && !*end && number >= least && number <= INT_MAX)
-        return (int)number;
-    fprintf(stderr, "error: '%s' is not a whole number from %d up\n", text, least);
-    exit(2);
-}
 
 bool session_take_option(int option, const char *value)
 {

@@ -3,10 +3,10 @@
 #define GEMMD_TESTS_GPU_HARNESS_SESSION_H
 
 #include <getopt.h>
-#include <stdlib.h>
 
 #include "kernels/jit/nvrtc.h"
 #include "kernels/launch/launch.h"
+#include "tests/gpu/harness/program.h"
 
 struct session_options {
     const char *target, *nvrtc, *cubins;
@@ -47,21 +47,8 @@ enum { OPTION_TARGET = 1000, OPTION_NVRTC, OPTION_CUBINS, OPTION_GREEN, OPTION_N
 
 /* False if the option is not one of those. */
 bool session_take_option(int option, const char *value);
-/* Exits with status 2 unless the text is a whole number from `least` up. */
-int option_number(const char *text, int least);
 
 gemmd_status session_open(void);
 gemmd_status session_wait(void); /* for the stream */
-
-double seconds_now(void);
-/* These exit, saying why, where others would return a failure. */
-void *reallocate(void *old, size_t count, size_t size);
-void must(gemmd_status status);
-
-/* Makes room at the end of an array that began as NULL, and gives the place. */
-#define APPEND(items, count)                                                                              \
-    ((items) =                                                                                            \
-         ((count) & ((count)-1)) ? (items) : reallocate(items, 2 * (size_t)(count) + 1, sizeof *(items)), \
-     &(items)[(count)++])
 
 #endif

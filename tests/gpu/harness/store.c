@@ -15,7 +15,6 @@
 #include "kernels/device/params.h"
 #include "kernels/jit/flags.h"
 #include "kernels/plan/spec.h"
-#include "tests/gpu/harness/resume.h"
 #include "tests/gpu/harness/session.h"
 
 enum { BUILDERS_MAX = 64, LOG_SHOWN_BYTES = 700 };
@@ -163,7 +162,7 @@ static bool is_built(const struct entry *entry)
 /* Processes, not threads: NVRTC's stages hold locks. */
 static void build_in_parallel(const int *missing, int count)
 {
-    atomic_int *next = resume_shared(sizeof *next);
+    atomic_int *next = allocate_shared(sizeof *next);
     cpu_set_t cores;
     if (sched_getaffinity(0, sizeof cores, &cores) != 0)
         abort();
