@@ -108,6 +108,6 @@ def test_a_stored_tuning_overrides_the_cost_model(start_daemon, shared_cache, rn
         modelled = verify(client, product)["kernel"]
         candidates = client.call("candidates", **problem)["candidates"]
         tuned = next(each["kernel"] for each in candidates if each["family"] == "portable")
-        admin.call("tuning_put", device="gpu0", problem={**problem, "kernel": tuned}, microseconds=1)
+        admin.call("tuning_put", device="gpu0", problem=problem, choice={"kernel": tuned}, microseconds=1)
         wait_until(lambda: verify(client, product)["kernel"] == tuned, "the tuning to apply")
         assert verify(client, product, ignore_tuning=True)["kernel"] == modelled != tuned
