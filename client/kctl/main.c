@@ -68,7 +68,8 @@ static gemmd_status run_command(const struct command *command, const struct word
                                 json_t **report)
 {
     struct call call;
-    if (call_parse(command, words->count, words->list, &call) != GEMMD_OK)
+    if (call_parse(command, words->count, words->list, &call) != GEMMD_OK ||
+        (!help && call_check_operands(&call) != GEMMD_OK))
         return FAIL(GEMMD_ERROR_INVALID, "%s\nSee 'kctl %s --help'.", error_message(), command->name);
     if (help || flag_text(&call, "help")) {
         help_command(command);

@@ -106,8 +106,12 @@ gemmd_status call_parse(const struct command *command, int count, char **words, 
         TRY(take_flag(&parser, code, words, call));
     call->operands = words + optind;
     call->operand_count = count - optind;
-    if (flag_text(call, "help"))
-        return GEMMD_OK;
+    return GEMMD_OK;
+}
+
+gemmd_status call_check_operands(const struct call *call)
+{
+    const struct command *command = call->command;
     if (call->operand_count > command->operands_most)
         return FAIL(GEMMD_ERROR_INVALID, "unexpected argument '%s'", call->operands[command->operands_most]);
     if (call->operand_count < command->operands_least)

@@ -43,6 +43,7 @@ extern const struct flag common_flags[];
 
 /* `words[0]` is not looked at. The words are reordered, and must outlive the call. */
 gemmd_status call_parse(const struct command *command, int count, char **words, struct call *call);
+gemmd_status call_check_operands(const struct call *call);
 
 /* The last value given, or NULL. A flag given without one has "". */
 const char *flag_text(const struct call *call, const char *name);

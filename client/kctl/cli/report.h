@@ -16,11 +16,10 @@ double number_at(const json_t *object, const char *key);
 int64_t integer_at(const json_t *object, const char *key);
 bool true_at(const json_t *object, const char *key);
 
-/* For loops over an array that is a field. */
-#define EACH(item, object, key)                                                                 \
-    for (size_t item##_index = 0; item##_index < json_array_size(json_object_get(object, key)); \
-         item##_index++)                                                                        \
-        for (json_t *item = json_array_get(json_object_get(object, key), item##_index); item; item = NULL)
+/* Loops over an array, with `item` and `item_index`. */
+#define EACH(item, array)                                                                \
+    for (size_t item##_index = 0; item##_index < json_array_size(array); item##_index++) \
+        for (json_t *item = json_array_get(array, item##_index); item; item = NULL)
 
 /* Returned by value, so that several can be arguments of one printf. */
 struct phrase {

@@ -24,6 +24,8 @@ static void print_list(json_t *report)
            text_at(report, "path"), phrase_count((int64_t)json_array_size(kernels), "kernel").text,
            phrase_bytes(number_at(report, "bytes")).text, phrase_bytes(number_at(report, "limit_bytes")).text,
            phrase_count(integer_at(report, "tunings"), "tuning result").text);
+    if (*text_at(report, "problem"))
+        notice("%s", text_at(report, "problem"));
 }
 
 const struct command cache_list_command = {.name = "cache list",
@@ -35,6 +37,9 @@ const struct command cache_list_command = {.name = "cache list",
 static gemmd_status run_verify(const struct call *call, json_t **report)
 {
     TRY(daemon_administer(call, true, "cache_verify", NULL, report));
+    if (true_at(*report, "file_damaged"))
+        return FAIL(GEMMD_ERROR_SYSTEM,
+                    "the cache's file was damaged: it was set aside, and a new one begun");
     if (integer_at(*report, "damaged"))
         return FAIL(GEMMD_ERROR_SYSTEM,
                     "damaged kernels were set aside, and will be compiled again when needed");
@@ -43,6 +48,8 @@ static gemmd_status run_verify(const struct call *call, json_t **report)
 
 static void print_verify(json_t *report)
 {
+    EACH (kernel, json_object_get(report, "set_aside"))
+        printf("damaged: %s for %s\n", text_at(kernel, "name"), text_at(kernel, "target"));
     printf("Checked %s: %" PRId64 " damaged.\n", phrase_count(integer_at(report, "checked"), "kernel").text,
            integer_at(report, "damaged"));
 }
@@ -75,6 +82,8 @@ static void print_removed(json_t *report)
 {
     printf("Removed %s, freeing %s.\n", phrase_count(integer_at(report, "removed"), "kernel").text,
            phrase_bytes(number_at(report, "freed_bytes")).text);
+    if (integer_at(report, "removed_tunings"))
+        printf("Forgot %s.\n", phrase_count(integer_at(report, "removed_tunings"), "tuning result").text);
 }
 
 static const struct flag prune_flags[] = {

@@ -94,13 +94,13 @@ static gemmd_status examine_socket(const struct call *call, json_t *report)
     const gemmd_status status = daemon_administer(call, false, "status", NULL, &daemon);
     if (status != GEMMD_OK)
         explain_silence(report, address.sun_path, own, status);
-    EACH(device, daemon, "devices")
-    if (strcmp(text_at(device, "state"), "ready") != 0 && *text_at(device, "reason"))
-        add_problem(report, "error", "daemon",
-                    phrase("its %s is %s: %s", text_at(device, "device"), text_at(device, "state"),
-                           text_at(device, "reason"))
-                        .text,
-                    "mend that and restart the daemon; its settings may differ from those examined here");
+    EACH (device, json_object_get(daemon, "devices"))
+        if (strcmp(text_at(device, "state"), "ready") != 0 && *text_at(device, "reason"))
+            add_problem(report, "error", "daemon",
+                        phrase("its %s is %s: %s", text_at(device, "device"), text_at(device, "state"),
+                               text_at(device, "reason"))
+                            .text,
+                        "mend that and restart the daemon; its settings may differ from those examined here");
     json_object_set_new(
         report, "socket",
         json_pack("{s:o, s:b}", "path", json_text(address.sun_path), "answers", daemon != NULL));
@@ -119,8 +119,8 @@ static gemmd_status run_doctor(const struct call *call, json_t **report)
     }
     TRY(examine_socket(call, *report));
     int64_t errors = 0;
-    EACH(problem, *report, "problems")
-    errors += strcmp(text_at(problem, "severity"), "error") == 0;
+    EACH (problem, json_object_get(*report, "problems"))
+        errors += strcmp(text_at(problem, "severity"), "error") == 0;
     json_object_set_new(*report, "ok", json_boolean(errors == 0));
     return errors ? FAIL(GEMMD_ERROR_DEVICE, "found %s", phrase_count(errors, "error").text) : GEMMD_OK;
 }
@@ -143,8 +143,9 @@ static void print_compiler(const json_t *compiler)
            *text_at(compiler, "version") ? ", " : "", text_at(compiler, "path"));
     if (!true_at(compiler, "usable"))
         printf(" unusable: %s", text_at(compiler, "problem"));
-    EACH(target, compiler, "targets")
-    printf(" %s", json_string_value(target));
+    EACH (target, json_object_get(compiler, "targets"))
+        printf("%s %s", target_index && target_index % 10 == 0 ? "\n         " : "",
+               json_string_value(target));
     printf("\n");
 }
 
@@ -155,10 +156,10 @@ static void print_node(const json_t *report)
         printf("driver    %s, for CUDA %s\n", text_at(driver, "version"), text_at(driver, "cuda"));
     else
         printf("driver    %s\n", text_at(driver, "state"));
-    EACH(gpu, report, "gpus")
-    print_gpu(gpu);
-    EACH(compiler, report, "compilers")
-    print_compiler(compiler);
+    EACH (gpu, json_object_get(report, "gpus"))
+        print_gpu(gpu);
+    EACH (compiler, json_object_get(report, "compilers"))
+        print_compiler(compiler);
     printf("cache     %s: %s, %s of %s%s\n", text_at(cache, "path"),
            phrase_count(integer_at(cache, "kernels"), "kernel").text,
            phrase_bytes(number_at(cache, "bytes")).text, phrase_bytes(number_at(cache, "limit_bytes")).text,
@@ -175,9 +176,9 @@ static void print_doctor(json_t *report)
                text_at(daemon, "version"), text_at(daemon, "state"));
     else if (socket)
         printf("socket    %s: no answer\n", text_at(socket, "path"));
-    EACH(problem, report, "problems")
-    printf("\n%-9s %s\nremedy    %s\n", text_at(problem, "severity"), text_at(problem, "problem"),
-           text_at(problem, "remedy"));
+    EACH (problem, json_object_get(report, "problems"))
+        printf("\n%-9s %s\nremedy    %s\n", text_at(problem, "severity"), text_at(problem, "problem"),
+               text_at(problem, "remedy"));
     if (true_at(report, "ok") && json_array_size(json_object_get(report, "problems")) == 0)
         printf("\nNo problems found.\n");
 }

@@ -79,16 +79,14 @@ static gemmd_status write_files(const char *folder, json_t *files, bool force, j
     const char *name;
     char path[PATH_MAX];
     json_t *text;
-    json_object_foreach(files, name, text)
-    {
+    json_object_foreach (files, name, text) {
         TRY(locate(folder, name, path));
         if (!json_is_string(text))
             return FAIL(GEMMD_ERROR_PROTOCOL, "the daemon sent no text for %s", name);
         if (!force && would_lose_text(path, text))
             return FAIL(GEMMD_ERROR_EXISTS, "%s exists, with other content: --force replaces it", path);
     }
-    json_object_foreach(files, name, text)
-    {
+    json_object_foreach (files, name, text) {
         TRY(locate(folder, name, path));
         TRY(write_file(path, text));
         json_array_append_new(names, json_string(name));

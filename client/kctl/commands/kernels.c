@@ -61,8 +61,7 @@ static gemmd_status run_compile(const struct call *call, json_t **report)
     bool all_hit = true;
     const json_t *failure = NULL;
     TRY(ask_about_kernels(call, "compile", report));
-    EACH(kernel, *report, "kernels")
-    {
+    EACH (kernel, json_object_get(*report, "kernels")) {
         all_hit = all_hit && strcmp(text_at(kernel, "cache"), "hit") == 0;
         failure = !failure && *text_at(kernel, "error") ? kernel : failure;
     }
@@ -86,8 +85,8 @@ static void print_compile(json_t *report)
     const json_t *kernels = json_object_get(report, "kernels");
     const int64_t count = (int64_t)json_array_size(kernels), failed = integer_at(report, "failed");
     int64_t hits = 0;
-    EACH(kernel, report, "kernels")
-    hits += strcmp(text_at(kernel, "cache"), "hit") == 0;
+    EACH (kernel, json_object_get(report, "kernels"))
+        hits += strcmp(text_at(kernel, "cache"), "hit") == 0;
     print_table(kernels, columns);
     printf("\n%s: %" PRId64 " compiled, %" PRId64 " already in the cache, %" PRId64 " failed.\n",
            phrase_count(count, "kernel").text, count - hits - failed, hits, failed);

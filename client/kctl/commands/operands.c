@@ -143,40 +143,45 @@ static gemmd_status match_factors(const struct call *call, struct job *job, stru
 }
 
 /* Where a vector made D lose a dimension, C may lack it too. */
-static void restore_dimension(const struct job *job, const struct matrices *inputs, struct matrices *c)
+static gemmd_status restore_dimension(struct job *job, struct matrices *inputs)
 {
     const struct problem *problem = &job->product.problem;
     const bool batched = inputs[OPERAND_A].rank == 3 || inputs[OPERAND_B].rank == 3;
-    if (c->rank == 1 && problem->n == 1) {
-        matrices_transpose(c);
-    } else if (c->rank == 2 && batched && job->shape.rank == 2 && c->layout == GEMMD_ROW_MAJOR &&
-               c->rows == problem->batch && c->columns == problem->m * problem->n &&
-               !job->tensors[OPERAND_C]) {
-        *c = (struct matrices){c->type, c->layout, 3, problem->batch, problem->m, problem->n, c->data};
-    }
+    struct matrices *c = &inputs[OPERAND_C];
+    if (c->rank == 1 && problem->n == 1)
+        transpose(job, OPERAND_C, inputs);
+    if (c->rank != 2 || !batched || job->shape.rank != 2 || c->rows != problem->batch ||
+        c->columns != problem->m * problem->n || job->tensors[OPERAND_C])
+        return GEMMD_OK;
+    TRY(matrices_make_row_major(c));
+    job->product.data[OPERAND_C] = c->data;
+    *c = (struct matrices){c->type, c->layout, 3, problem->batch, problem->m, problem->n, c->data};
+    return GEMMD_OK;
 }
 
-static gemmd_status match_addends(const struct call *call, struct job *job, struct matrices *inputs)
+static gemmd_status match_c(const struct call *call, struct job *job, struct matrices *inputs)
 {
     struct problem *problem = &job->product.problem;
-    struct matrices *c = &inputs[OPERAND_C];
+    const struct matrices *c = &inputs[OPERAND_C];
+    const struct matrices d = {.rank = problem->batch == 1 ? 2 : 3,
+                               .batch = problem->batch,
+                               .rows = problem->m,
+                               .columns = problem->n};
     if (!c->type && (problem->beta[0] != 0 || problem->beta[1] != 0))
         return FAIL(GEMMD_ERROR_INVALID, "--beta multiplies C: give its file after A's and B's");
-    if (c->type) {
-        problem->beta[0] = flag_text(call, "beta") ? problem->beta[0] : 1;
-        const gemmd_layout stored = c->layout;
-        restore_dimension(job, inputs, c);
-        job->transposed[OPERAND_C] = c->layout != stored;
-        if (c->rows != problem->m || c->columns != problem->n ||
-            (c->batch != 1 && c->batch != problem->batch))
-            return FAIL(GEMMD_ERROR_INVALID, "the shapes do not match: C is %s, but A B is %s",
-                        shape_phrase(c).text,
-                        shape_phrase(&(struct matrices){.rank = problem->batch == 1 ? 2 : 3,
-                                                        .batch = problem->batch,
-                                                        .rows = problem->m,
-                                                        .columns = problem->n})
-                            .text);
-    }
+    if (!c->type)
+        return GEMMD_OK;
+    problem->beta[0] = flag_text(call, "beta") ? problem->beta[0] : 1;
+    TRY(restore_dimension(job, inputs));
+    if (c->rows != d.rows || c->columns != d.columns || (c->batch != 1 && c->batch != d.batch))
+        return FAIL(GEMMD_ERROR_INVALID, "the shapes do not match: C is %s, but A B is %s",
+                    shape_phrase(c).text, shape_phrase(&d).text);
+    return GEMMD_OK;
+}
+
+static gemmd_status match_vectors(struct job *job, struct matrices *inputs)
+{
+    const struct problem *problem = &job->product.problem;
     for (enum operand_id id = OPERAND_BIAS; id < OPERAND_COUNT; id++) {
         const int64_t length = id == OPERAND_SCALE_A ? problem->m : problem->n;
         struct matrices *vector = &inputs[id];
@@ -208,7 +213,7 @@ static gemmd_status describe_inputs(struct problem *problem, const struct matric
     }
     d->type = d->type ? d->type : dtype_default_output(inputs[OPERAND_A].type);
     d->batch_stride = problem->batch > 1 ? (int64_t)((uint64_t)problem->m * (uint64_t)problem->n) : 0;
-    return problem_validate(problem);
+    return value_validate(problem);
 }
 
 static gemmd_status load(const struct call *call, bool verifying, struct job *job)
@@ -228,7 +233,8 @@ static gemmd_status load(const struct call *call, bool verifying, struct job *jo
         TRY(status);
     }
     TRY(match_factors(call, job, inputs));
-    TRY(match_addends(call, job, inputs));
+    TRY(match_c(call, job, inputs));
+    TRY(match_vectors(job, inputs));
     TRY(describe_inputs(&product->problem, inputs));
     TRY(product_allocate(product));
     product_poison(product);

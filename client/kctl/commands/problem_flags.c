@@ -47,7 +47,7 @@ gemmd_status problem_from_flags(const struct call *call, struct problem *problem
     if ((text = flag_text(call, "activation")))
         TRY(flag_blame("activation", activation_parse(text, &problem->activation)));
     if ((text = flag_text(call, "precision")))
-        TRY(flag_blame("precision", value_precision(text, &problem->precision)));
+        TRY(flag_blame("precision", precision_parse(text, &problem->precision)));
     problem->operands[OPERAND_A].conjugate = flag_text(call, "conj-a") != NULL;
     problem->operands[OPERAND_B].conjugate = flag_text(call, "conj-b") != NULL;
     return GEMMD_OK;
@@ -94,7 +94,7 @@ static json_t *operand_json(const struct operand *operand)
 {
     if (!operand->type)
         return json_null();
-    return json_sprintf("%s:%s", dtype_name(operand->type), layout_text(operand->layout));
+    return json_sprintf("%s:%s", dtype_name(operand->type), layout_name(operand->layout));
 }
 
 static json_t *scalar_json(const double scalar[2])
@@ -118,7 +118,7 @@ json_t *problem_json(const struct problem *problem)
                      scalar_json(problem->beta), "bias", operands[OPERAND_BIAS].type != GEMMD_TYPE_DEFAULT,
                      "activation", activation_name(problem->activation), "scale_a",
                      scale_text(&operands[OPERAND_SCALE_A]), "scale_b",
-                     scale_text(&operands[OPERAND_SCALE_B]), "precision", precision_text(problem->precision));
+                     scale_text(&operands[OPERAND_SCALE_B]), "precision", precision_name(problem->precision));
 }
 
 struct phrase problem_phrase(const json_t *problem)

@@ -78,14 +78,15 @@ static void print_outcome(const json_t *outcome)
     json_t *ran = json_array();
     progress_clear();
     printf("%s\n", problem_phrase(json_object_get(outcome, "problem")).text);
-    EACH(entry, outcome, "results")
-    if (entry_has_run(entry))
-        json_array_append(ran, entry);
+    EACH (entry, json_object_get(outcome, "results"))
+        if (entry_has_run(entry))
+            json_array_append(ran, entry);
     print_table(ran, columns);
     json_decref(ran);
-    EACH(entry, outcome, "results")
-    if (!entry_has_run(entry))
-        printf("%s: %s: %s\n", text_at(entry, "kernel"), text_at(entry, "status"), text_at(entry, "reason"));
+    EACH (entry, json_object_get(outcome, "results"))
+        if (!entry_has_run(entry))
+            printf("%s: %s: %s\n", text_at(entry, "kernel"), text_at(entry, "status"),
+                   text_at(entry, "reason"));
     printf("%s\n", json_array_size(json_object_get(outcome, "results")) ? "" : "No kernel matches.\n");
 }
 
@@ -126,8 +127,7 @@ static void tally_outcome(const json_t *outcome, json_t *tallies)
 {
     const double best = number_at(json_array_get(json_object_get(outcome, "results"), 0), "microseconds");
     json_t *seen = json_object();
-    EACH(entry, outcome, "results")
-    {
+    EACH (entry, json_object_get(outcome, "results")) {
         const char *name = text_at(entry, "kernel");
         if (number_at(entry, "microseconds") <= 0 || json_object_get(seen, name))
             continue;
@@ -148,10 +148,9 @@ static json_t *rank_kernels(const json_t *report)
 {
     json_t *tallies = json_object(), *ranking = json_array(), *tally;
     const char *name;
-    EACH(outcome, report, "problems")
-    tally_outcome(outcome, tallies);
-    json_object_foreach(tallies, name, tally)
-    {
+    EACH (outcome, json_object_get(report, "problems"))
+        tally_outcome(outcome, tallies);
+    json_object_foreach (tallies, name, tally) {
         const double count = number_at(tally, "problems");
         json_array_append_new(ranking,
                               json_pack("{s:s, s:i, s:i, s:o, s:o}", "kernel", name, "problems", (int)count,
@@ -168,12 +167,11 @@ static json_t *rank_kernels(const json_t *report)
 static gemmd_status conclude(const json_t *report)
 {
     int64_t ran = 0, bad = 0;
-    EACH(outcome, report, "problems")
-    EACH(entry, outcome, "results")
-    {
-        ran += entry_has_run(entry);
-        bad += !entry_has_run(entry) && strcmp(text_at(entry, "status"), "refused") != 0;
-    }
+    EACH (outcome, json_object_get(report, "problems"))
+        EACH (entry, json_object_get(outcome, "results")) {
+            ran += entry_has_run(entry);
+            bad += !entry_has_run(entry) && strcmp(text_at(entry, "status"), "refused") != 0;
+        }
     if (bad)
         return FAIL(GEMMD_ERROR_DEVICE, "%s failed or gave a wrong result", phrase_count(bad, "run").text);
     return ran ? GEMMD_OK : FAIL(GEMMD_ERROR_UNSUPPORTED, "no kernel that matches can run these problems");
@@ -216,9 +214,9 @@ static void print_ranking(json_t *report)
         {"WINS", "wins", CELL_NUMBER},      {"OF THE BEST", "relative_speed", CELL_NUMBER},
         {"TFLOP/s", "tflops", CELL_NUMBER}, {0}};
     json_t *first = json_array();
-    EACH(kernel, report, "ranking")
-    if (kernel_index < SHOWN)
-        json_array_append(first, kernel);
+    EACH (kernel, json_object_get(report, "ranking"))
+        if (kernel_index < SHOWN)
+            json_array_append(first, kernel);
     if (json_array_size(first))
         printf("Ranking on %s (%s), by geometric mean:\n", text_at(report, "device"),
                text_at(report, "device_name"));

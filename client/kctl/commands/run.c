@@ -53,7 +53,7 @@ static json_t *describe(const struct job *job, const gemmd_result *result)
     const double flops = problem_flops(&job->product.problem);
     json_t *microseconds = json_object();
     for (int stage = 0; stage < STAGE_COUNT; stage++)
-        json_object_set_new(microseconds, stages[stage], json_finite(times[stage]));
+        json_object_set_new(microseconds, stages[stage], json_finite(round(times[stage] * 1e3) / 1e3));
     return json_pack("{s:o, s:o, s:o, s:s, s:o, s:o, s:o, s:o, s:o}", "device", json_text(result->device),
                      "device_name", json_text(job->connection.name), "kernel", json_text(result->kernel),
                      "cache", cache[result->cache <= GEMMD_CACHE_MISS ? result->cache : 0], "problem",
@@ -74,13 +74,15 @@ static gemmd_status verify(const struct call *call, const struct product *produc
     return verdict.passed ? GEMMD_OK : FAIL(GEMMD_ERROR_DEVICE, "the result is wrong: %s", verdict.failure);
 }
 
-static gemmd_status save(const char *path, const struct job *job, json_t *report)
+static gemmd_status save(const char *path, struct job *job, json_t *report)
 {
     const struct problem *problem = &job->product.problem;
     const struct operand *d = &problem->operands[OPERAND_D];
-    const struct matrices matrices = {d->type,    d->layout,  problem->batch > 1 ? 3 : 2,  problem->batch,
-                                      problem->m, problem->n, job->product.data[OPERAND_D]};
-    TRY(matrices_save(path, &matrices, job->shape));
+    struct matrices matrices = {
+        d->type, d->layout, 3, problem->batch, problem->m, problem->n, job->product.data[OPERAND_D]};
+    const gemmd_status status = matrices_save(path, &matrices, job->shape);
+    job->product.data[OPERAND_D] = matrices.data;
+    TRY(status);
     json_object_set_new(report, "output", json_text(path));
     return GEMMD_OK;
 }

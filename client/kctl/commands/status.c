@@ -33,6 +33,8 @@ static void print_device(const json_t *device)
     printf("\n%s (%s): %s\n", text_at(device, "device"), text_at(device, "name"), text_at(device, "state"));
     if (*text_at(device, "reason"))
         printf("  reason    %s\n", text_at(device, "reason"));
+    if (*text_at(device, "last_failure"))
+        printf("  last loss %s\n", text_at(device, "last_failure"));
     if (*text_at(device, "target"))
         printf("  code      %s for compute capability %s, by NVRTC %s, on driver %s\n",
                text_at(device, "target"), text_at(device, "cc"), text_at(device, "compiler"),
@@ -50,21 +52,25 @@ static void print_status(json_t *report)
     const json_t *cache = json_object_get(report, "cache"), *compiles = json_object_get(report, "compiles");
     printf("gemmd %s: %s, pid %" PRId64 ", up %s\n", text_at(report, "version"), text_at(report, "state"),
            integer_at(report, "pid"), phrase_time(number_at(report, "uptime_seconds") * 1e6).text);
+    if (*text_at(report, "problem"))
+        printf("  problem   %s\n", text_at(report, "problem"));
     printf("  socket    %s\n", text_at(report, "socket"));
     printf("  cache     %s (%s): %s, %s of %s; hits %" PRId64 ", misses %" PRId64 "\n",
            text_at(cache, "path"), text_at(cache, "state"),
            phrase_count(integer_at(cache, "kernels"), "kernel").text,
            phrase_bytes(number_at(cache, "bytes")).text, phrase_bytes(number_at(cache, "limit_bytes")).text,
            integer_at(cache, "hits"), integer_at(cache, "misses"));
+    if (*text_at(cache, "problem"))
+        printf("            %s\n", text_at(cache, "problem"));
     printf("  compiles  %" PRId64 " running, %" PRId64 " queued; %" PRId64 " done, %" PRId64 " failed\n",
            integer_at(compiles, "running"), integer_at(compiles, "queued"), integer_at(compiles, "done"),
            integer_at(compiles, "failed"));
-    EACH(client, report, "clients")
-    printf("  %-9s uid %" PRId64 ": %s, %s\n", client_index ? "" : "clients", integer_at(client, "uid"),
-           phrase_count(integer_at(client, "connections"), "connection").text,
-           phrase_count(integer_at(client, "compiles"), "compile").text);
-    EACH(device, report, "devices")
-    print_device(device);
+    EACH (client, json_object_get(report, "clients"))
+        printf("  %-9s uid %" PRId64 ": %s, %s\n", client_index ? "" : "clients", integer_at(client, "uid"),
+               phrase_count(integer_at(client, "connections"), "connection").text,
+               phrase_count(integer_at(client, "compiles"), "compile").text);
+    EACH (device, json_object_get(report, "devices"))
+        print_device(device);
 }
 
 const struct command status_command = {.name = "status",

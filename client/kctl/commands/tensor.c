@@ -24,7 +24,7 @@ static void list_tensor(const gemmd_tensor_info *info, void *context)
     json_array_append_new(listing->tensors,
                           json_pack("{s:o, s:o, s:s, s:o, s:s, s:I, s:I, s:b}", "name", json_text(info->name),
                                     "device", json_text(listing->device), "type", dtype_name(info->type),
-                                    "shape", shape, "layout", layout_text(info->layout), "bytes",
+                                    "shape", shape, "layout", layout_name(info->layout), "bytes",
                                     (json_int_t)info->bytes, "owner", (json_int_t)info->owner, "shared",
                                     (info->flags & GEMMD_SHARED) != 0));
 }
@@ -124,9 +124,9 @@ static gemmd_status run_list(const struct call *call, json_t **report)
     json_t *tensors = json_array(), *daemon = NULL;
     gemmd_status status =
         only ? list_device(call, only, tensors) : daemon_administer(call, true, "status", NULL, &daemon);
-    EACH(device, daemon, "devices")
-    if (status == GEMMD_OK && strcmp(text_at(device, "state"), "ready") == 0)
-        status = list_device(call, text_at(device, "device"), tensors);
+    EACH (device, json_object_get(daemon, "devices"))
+        if (status == GEMMD_OK && strcmp(text_at(device, "state"), "ready") == 0)
+            status = list_device(call, text_at(device, "device"), tensors);
     if (status == GEMMD_OK)
         *report = json_pack("{s:O}", "tensors", tensors);
     json_decref(tensors);
@@ -162,8 +162,8 @@ static gemmd_status run_rm(const struct call *call, json_t **report)
 
 static void print_rm(json_t *report)
 {
-    EACH(name, report, "removed")
-    printf("Removed %s.\n", printable(json_string_value(name)).text);
+    EACH (name, json_object_get(report, "removed"))
+        printf("Removed %s.\n", printable(json_string_value(name)).text);
 }
 
 const struct command tensor_rm_command = {.name = "tensor rm",

@@ -6,6 +6,7 @@
 #include "client/kctl/commands/problem_flags.h"
 #include "client/kctl/profile/session.h"
 #include "client/kctl/profile/sweep.h"
+#include "proto/dtype.h"
 
 enum { USUAL_CANDIDATES = 32, FINALISTS = 3 };
 
@@ -34,8 +35,7 @@ static gemmd_status shortlist(struct tuner *tuner, const struct problem *problem
     *entries = json_array();
     if (json_object_set_new(model, "model", json_true()) == 0)
         json_array_append(*entries, model);
-    for (size_t index = 0; index < json_array_size(candidates); index++) {
-        json_t *candidate = json_array_get(candidates, index);
+    EACH (candidate, candidates) {
         if (json_array_size(*entries) < (size_t)tuner->candidates && !*text_at(candidate, "refusal") &&
             !same_kernel_and_slices(candidate, model))
             json_array_append(*entries, candidate);
@@ -60,7 +60,7 @@ static json_t *choice_of(const json_t *entry)
 {
     const struct preference choice = entry_preference(entry);
     return json_pack("{s:s, s:i, s:s, s:i}", "kernel", choice.kernel, "slices", choice.slices, "raster",
-                     raster_text(choice.raster), "swizzle", choice.swizzle);
+                     raster_name(choice.raster), "swizzle", choice.swizzle);
 }
 
 static void add_tile_orders(const json_t *entry, json_t *final)
@@ -69,7 +69,7 @@ static void add_tile_orders(const json_t *entry, json_t *final)
     for (gemmd_raster raster = GEMMD_RASTER_ALONG_M; raster <= GEMMD_RASTER_ALONG_N; raster++)
         for (size_t index = 0; index < sizeof swizzles / sizeof *swizzles; index++) {
             json_t *variant = choice_of(entry);
-            json_object_set_new(variant, "raster", json_string(raster_text(raster)));
+            json_object_set_new(variant, "raster", json_string(raster_name(raster)));
             json_object_set_new(variant, "swizzle", json_integer(swizzles[index]));
             json_array_append_new(final, variant);
         }
@@ -78,14 +78,13 @@ static void add_tile_orders(const json_t *entry, json_t *final)
 static json_t *finalists(const json_t *heats)
 {
     json_t *final = json_array();
-    for (size_t index = 0; index < json_array_size(heats); index++) {
-        const json_t *entry = json_array_get(heats, index);
-        if (!entry_has_run(entry) || (index >= FINALISTS && !true_at(entry, "model")))
+    EACH (entry, heats) {
+        if (!entry_has_run(entry) || (entry_index >= FINALISTS && !true_at(entry, "model")))
             continue;
         json_t *again = choice_of(entry);
         json_object_set_new(again, "model", json_boolean(true_at(entry, "model")));
         json_array_append_new(final, again);
-        if (index == 0)
+        if (entry_index == 0)
             add_tile_orders(entry, final);
     }
     return final;
@@ -94,8 +93,7 @@ static json_t *finalists(const json_t *heats)
 static gemmd_status race(struct tuner *tuner, const struct problem *problem, json_t *entries)
 {
     TRY(session_race(&tuner->session, problem, entries));
-    for (size_t index = 0; index < json_array_size(entries); index++) {
-        const json_t *entry = json_array_get(entries, index);
+    EACH (entry, entries) {
         if (!entry_has_run(entry) && strcmp(text_at(entry, "status"), "refused") != 0) {
             notice("%s: %s: %s", text_at(entry, "kernel"), text_at(entry, "status"),
                    text_at(entry, "reason"));
@@ -132,9 +130,9 @@ static gemmd_status crown(const struct tuner *tuner, const struct problem *probl
     const json_t *winner = json_array_get(final, 0), *model = NULL;
     if (!entry_has_run(winner))
         return FAIL(GEMMD_ERROR_DEVICE, "no kernel gave a right result");
-    for (size_t index = 0; index < json_array_size(final); index++)
-        if (true_at(json_array_get(final, index), "model") && entry_has_run(json_array_get(final, index)))
-            model = json_array_get(final, index);
+    EACH (entry, final)
+        if (true_at(entry, "model") && entry_has_run(entry))
+            model = entry;
     const double gain = number_at(model, "microseconds") / number_at(winner, "microseconds");
     winner = model && gain < least_gain ? model : winner;
     const bool storing = !flag_text(tuner->session.call, "dry-run");
@@ -178,8 +176,7 @@ static gemmd_status tune_problems(struct tuner *tuner, json_t *report)
     TRY(compiled);
     double log_gain = 0;
     int compared = 0;
-    EACH(outcome, report, "problems")
-    {
+    EACH (outcome, json_object_get(report, "problems")) {
         const struct phrase name = problem_phrase(json_object_get(outcome, "problem"));
         progress_show((int64_t)outcome_index, tuner->problems.count, name.text);
         const gemmd_status status =
@@ -239,8 +236,7 @@ static void print_tune(json_t *report)
                                                   {"GAIN", "gain", CELL_NUMBER},
                                                   {0}};
     int64_t stored = 0;
-    EACH(outcome, report, "problems")
-    {
+    EACH (outcome, json_object_get(report, "problems")) {
         json_object_set_new(outcome, "name",
                             json_string(problem_phrase(json_object_get(outcome, "problem")).text));
         stored += true_at(outcome, "stored");

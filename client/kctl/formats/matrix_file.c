@@ -70,6 +70,22 @@ static gemmd_status take_array(const struct array *array, struct matrices *matri
     return GEMMD_OK;
 }
 
+static gemmd_status convert_elements(struct matrices *matrices, gemmd_type type)
+{
+    if (!type || type == matrices->type)
+        return GEMMD_OK;
+    if (dtype_is_complex(type) != dtype_is_complex(matrices->type))
+        return FAIL(GEMMD_ERROR_INVALID, "%s cannot be converted to %s", dtype_name(matrices->type),
+                    dtype_name(type));
+    void *converted;
+    TRY(allocate(matrices, type, &converted));
+    convert(converted, type, matrices->data, matrices->type, element_count(matrices));
+    free(matrices->data);
+    matrices->data = converted;
+    matrices->type = type;
+    return GEMMD_OK;
+}
+
 /* Paths and tensors' names may both hold colons: the longest prefix that is a file wins. */
 static const char *split_name(char *source)
 {
@@ -100,7 +116,7 @@ gemmd_status matrices_load(const char *source, gemmd_type type, struct matrices 
             status = take_array(&array, matrices);
         file_release(&file);
         if (status == GEMMD_OK)
-            status = matrices_convert(matrices, type);
+            status = convert_elements(matrices, type);
         if (status != GEMMD_OK)
             error_format("%s: %s", path, error_message());
     }
@@ -108,19 +124,17 @@ gemmd_status matrices_load(const char *source, gemmd_type type, struct matrices 
     return status;
 }
 
-gemmd_status matrices_convert(struct matrices *matrices, gemmd_type type)
+gemmd_status matrices_make_row_major(struct matrices *matrices)
 {
-    if (!type || type == matrices->type)
+    void *rearranged;
+    if (matrices->layout == GEMMD_ROW_MAJOR)
         return GEMMD_OK;
-    if (dtype_is_complex(type) != dtype_is_complex(matrices->type))
-        return FAIL(GEMMD_ERROR_INVALID, "%s cannot be converted to %s", dtype_name(matrices->type),
-                    dtype_name(type));
-    void *converted;
-    TRY(allocate(matrices, type, &converted));
-    convert(converted, type, matrices->data, matrices->type, element_count(matrices));
+    TRY(allocate(matrices, matrices->type, &rearranged));
+    gather(rearranged, matrices->data, matrices,
+           (int64_t[]){matrices->rows * matrices->columns, 1, matrices->rows});
     free(matrices->data);
-    matrices->data = converted;
-    matrices->type = type;
+    matrices->data = rearranged;
+    matrices->layout = GEMMD_ROW_MAJOR;
     return GEMMD_OK;
 }
 
@@ -146,21 +160,15 @@ static gemmd_status write_array(const char *path, bool safetensors, const struct
     return file_commit(&output);
 }
 
-gemmd_status matrices_save(const char *path, const struct matrices *matrices, struct array shape)
+gemmd_status matrices_save(const char *path, struct matrices *matrices, struct array shape)
 {
     const char *suffix = strrchr(path, '.');
     const bool safetensors = suffix && strcasecmp(suffix, ".safetensors") == 0;
-    void *row_major = NULL;
-    if (matrices->layout == GEMMD_COLUMN_MAJOR && (safetensors || matrices->rank == 3)) {
-        TRY(allocate(matrices, matrices->type, &row_major));
-        gather(row_major, matrices->data, matrices,
-               (int64_t[]){matrices->rows * matrices->columns, 1, matrices->rows});
-    }
+    if (safetensors || matrices->batch > 1)
+        TRY(matrices_make_row_major(matrices));
     shape.type = matrices->type;
-    shape.fortran_order = matrices->layout == GEMMD_COLUMN_MAJOR && !row_major;
-    shape.data = row_major ? row_major : matrices->data;
+    shape.fortran_order = matrices->layout == GEMMD_COLUMN_MAJOR;
+    shape.data = matrices->data;
     shape.bytes = element_count(matrices) * (size_t)dtype_bytes(shape.type);
-    const gemmd_status status = write_array(path, safetensors, &shape);
-    free(row_major);
-    return status;
+    return write_array(path, safetensors, &shape);
 }

@@ -15,11 +15,12 @@ struct matrices {
 
 /* `source` is "FILE" or "FILE:NAME". Converts the elements to `type` unless that is GEMMD_TYPE_DEFAULT. */
 gemmd_status matrices_load(const char *source, gemmd_type type, struct matrices *matrices);
-gemmd_status matrices_convert(struct matrices *matrices, gemmd_type type);
+/* May replace `data`, as saving may. */
+gemmd_status matrices_make_row_major(struct matrices *matrices);
 void matrices_transpose(struct matrices *matrices);
 
 /* As safetensors, under the name "d", if the path ends that way; else as .npy. `shape` gives the rank and
  * extents to write. The file is replaced only once it is whole. */
-gemmd_status matrices_save(const char *path, const struct matrices *matrices, struct array shape);
+gemmd_status matrices_save(const char *path, struct matrices *matrices, struct array shape);
 
 #endif

@@ -1,6 +1,7 @@
 #include "client/kctl/formats/shapes.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -170,6 +171,19 @@ static size_t separator_at(const char *text)
     return strncmp(text, "\xe2\x80\xaf", 3) == 0 || strncmp(text, "\xe2\x80\x99", 3) == 0 ? 3 : 0;
 }
 
+/* "4.096E+03" has all of its digits; "4.10E+03" has lost one. */
+static gemmd_status parse_scientific(const char *text, const char *exponent, int64_t *value)
+{
+    int64_t power;
+    double number;
+    if (value_integer(exponent + 1, 0, 9, &power) != GEMMD_OK || value_real(text, &number) != GEMMD_OK ||
+        exponent - text - 2 < power || number != floor(number))
+        return FAIL(GEMMD_ERROR_INVALID, "'%s' may have been rounded: write all of its digits", text);
+    char digits[VALUE_TEXT_MAX];
+    (void)snprintf(digits, sizeof digits, "%.0f", number);
+    return value_integer(digits, 1, PROBLEM_EXTENT_MAX, value);
+}
+
 /* A whole number as a spreadsheet shows it: "4096", "4,096", "4 096" or "4096.0". */
 static gemmd_status parse_extent(const char *text, char delimiter, int64_t *value)
 {
@@ -177,6 +191,8 @@ static gemmd_status parse_extent(const char *text, char delimiter, int64_t *valu
     char digits[VALUE_TEXT_MAX] = "";
     size_t length = strspn(text, decimal);
     const char *at = text + length;
+    if (length == 1 && *at == '.' && strpbrk(at, "eE"))
+        return parse_scientific(text, strpbrk(at, "eE"), value);
     const bool may_group = length >= 1 && length <= 3 && *text != '0';
     if (may_group && (strcmp(at, ".000") == 0 || (strcmp(at, ",000") == 0 && delimiter == ';')))
         return FAIL(GEMMD_ERROR_INVALID, "'%s' could be thousands or decimals: write digits alone", text);
@@ -217,7 +233,7 @@ static gemmd_status apply(struct shape *shape, enum column column, char *text, c
     case COLUMN_ACTIVATION:
         return activation_parse(text, &problem->activation);
     case COLUMN_PRECISION:
-        return value_precision(text, &problem->precision);
+        return precision_parse(text, &problem->precision);
     case COLUMN_GROUP:
         (void)snprintf(shape->group, sizeof shape->group, "%s", text);
         return GEMMD_OK;
@@ -252,7 +268,18 @@ static gemmd_status parse_row(struct table *table, struct shape *shape)
     return value_complete(&shape->problem);
 }
 
-/* Empty rows, Markdown's rules, notes beside the table, and the header, wherever it is repeated. */
+static bool is_total(const struct row *row)
+{
+    static const char *const labels[] = {"total", "totals", "grand total", "subtotal",
+                                         "sum",   "mean",   "average"};
+    const size_t length = strcspn(row->cells[0], ":");
+    for (size_t index = 0; index < sizeof labels / sizeof *labels; index++)
+        if (strlen(labels[index]) == length && strncasecmp(row->cells[0], labels[index], length) == 0)
+            return true;
+    return false;
+}
+
+/* Empty rows, totals, Markdown's rules, notes beside the table, and the header, wherever it is repeated. */
 static bool holds_no_shape(struct table *table)
 {
     bool digits = false, extents = false;
@@ -262,7 +289,8 @@ static bool holds_no_shape(struct table *table)
         const char *text = cell_of(table, column);
         extents = extents || (text && text[strspn(text, "-:=")]);
     }
-    return is_header(&table->row) || (!extents && (!digits || filled_width(&table->row) == 1));
+    return is_header(&table->row) || is_total(&table->row) ||
+           (!digits && (!extents || filled_width(&table->row) == 1));
 }
 
 static gemmd_status read_row(struct table *table, const struct problem *defaults, struct shape_list *list)

@@ -184,26 +184,15 @@ gemmd_status value_boolean(const char *text, bool *value)
 
 gemmd_status value_type(const char *text, gemmd_type *type)
 {
-#define SPELLING(enumerator, number, name, bytes) {name, enumerator},
-    static const struct spelling types[] = {GEMMD_TYPES(SPELLING){"fp16", GEMMD_F16},
-                                            {"float16", GEMMD_F16},
-                                            {"half", GEMMD_F16},
-                                            {"bfloat16", GEMMD_BF16},
-                                            {"fp32", GEMMD_F32},
-                                            {"float32", GEMMD_F32},
-                                            {"fp64", GEMMD_F64},
-                                            {"float64", GEMMD_F64},
-                                            {"double", GEMMD_F64},
-                                            {"complex64", GEMMD_CF32},
-                                            {"complex128", GEMMD_CF64},
-                                            {"fe4m3", GEMMD_E4M3},
-                                            {"float8_e4m3fn", GEMMD_E4M3},
-                                            {"fe5m2", GEMMD_E5M2},
-                                            {"float8_e5m2", GEMMD_E5M2},
-                                            {"int8", GEMMD_S8},
-                                            {"int32", GEMMD_S32},
-                                            {0}};
-#undef SPELLING
+    static const struct spelling types[] = {{"fp16", GEMMD_F16},           {"float16", GEMMD_F16},
+                                            {"half", GEMMD_F16},           {"bfloat16", GEMMD_BF16},
+                                            {"fp32", GEMMD_F32},           {"float32", GEMMD_F32},
+                                            {"fp64", GEMMD_F64},           {"float64", GEMMD_F64},
+                                            {"double", GEMMD_F64},         {"complex64", GEMMD_CF32},
+                                            {"complex128", GEMMD_CF64},    {"fe4m3", GEMMD_E4M3},
+                                            {"float8_e4m3fn", GEMMD_E4M3}, {"fe5m2", GEMMD_E5M2},
+                                            {"float8_e5m2", GEMMD_E5M2},   {"int8", GEMMD_S8},
+                                            {"int32", GEMMD_S32},          {0}};
     int found;
     if (!look_up(types, text, &found))
         return dtype_parse(text, type);
@@ -211,49 +200,18 @@ gemmd_status value_type(const char *text, gemmd_type *type)
     return GEMMD_OK;
 }
 
-static const struct spelling precisions[] = {{"default", GEMMD_PRECISION_DEFAULT},
-                                             {"tf32", GEMMD_PRECISION_TF32},
-                                             {"strict", GEMMD_PRECISION_STRICT},
-                                             {0}};
-
-gemmd_status value_precision(const char *text, gemmd_precision *precision)
-{
-    int found;
-    if (!look_up(precisions, text, &found))
-        return FAIL(GEMMD_ERROR_INVALID, "unknown precision '%s': use default, tf32 or strict", text);
-    *precision = (gemmd_precision)found;
-    return GEMMD_OK;
-}
-
-const char *precision_text(gemmd_precision precision)
-{
-    return precisions[precision].text;
-}
-
-/* The first three are in the order of their numbers. */
-static const struct spelling rasters[] = {
-    {"auto", GEMMD_RASTER_AUTO},       {"along_m", GEMMD_RASTER_ALONG_M},
-    {"along_n", GEMMD_RASTER_ALONG_N}, {"heuristic", GEMMD_RASTER_AUTO},
-    {"h", GEMMD_RASTER_AUTO},          {"m", GEMMD_RASTER_ALONG_M},
-    {"n", GEMMD_RASTER_ALONG_N},       {0}};
-
 gemmd_status value_raster(const char *text, gemmd_raster *raster)
 {
+    static const struct spelling cutlass_names[] = {{"heuristic", GEMMD_RASTER_AUTO},
+                                                    {"h", GEMMD_RASTER_AUTO},
+                                                    {"m", GEMMD_RASTER_ALONG_M},
+                                                    {"n", GEMMD_RASTER_ALONG_N},
+                                                    {0}};
     int found;
-    if (!look_up(rasters, text, &found))
-        return FAIL(GEMMD_ERROR_INVALID, "unknown order '%s': use along_m, along_n or heuristic", text);
+    if (!look_up(cutlass_names, text, &found))
+        return raster_parse(text, raster);
     *raster = (gemmd_raster)found;
     return GEMMD_OK;
-}
-
-const char *raster_text(gemmd_raster raster)
-{
-    return rasters[raster].text;
-}
-
-const char *layout_text(gemmd_layout layout)
-{
-    return layout == GEMMD_ROW_MAJOR ? "row" : "column";
 }
 
 /* "n" and "t" are BLAS's letters, where a matrix that is not transposed is column-major. */
@@ -348,5 +306,10 @@ gemmd_status value_complete(struct problem *problem)
                  : id == OPERAND_SCALE_A   ? problem->m
                                            : problem->n,
                  1);
-    return problem_validate(problem);
+    return value_validate(problem);
+}
+
+gemmd_status value_validate(struct problem *problem)
+{
+    return problem_validate(problem) == GEMMD_OK ? GEMMD_OK : GEMMD_ERROR_INVALID;
 }

@@ -27,11 +27,7 @@ gemmd_status value_boolean(const char *text, bool *value);
 
 /* Also takes the names that NumPy and PyTorch use. */
 gemmd_status value_type(const char *text, gemmd_type *type);
-gemmd_status value_precision(const char *text, gemmd_precision *precision);
-const char *precision_text(gemmd_precision precision);
 gemmd_status value_raster(const char *text, gemmd_raster *raster);
-const char *raster_text(gemmd_raster raster);
-const char *layout_text(gemmd_layout layout);
 
 /* "f16:row", "f16" or "column": sets the parts that are given. The type "tf32" is f32 with that precision. */
 gemmd_status value_operand(const char *text, struct problem *problem, enum operand_id id);
@@ -41,6 +37,8 @@ gemmd_status value_operand(const char *text, struct problem *problem, enum opera
  * batches follow each other. A bias is present if it has columns, and has D's type unless it has its own. A
  * scale with more than one column gets as many as it needs. */
 gemmd_status value_complete(struct problem *problem);
+/* problem_validate, for which a size past the limits is bad input like any other. */
+gemmd_status value_validate(struct problem *problem);
 
 /* The start of such a problem: 1 x 1 x 1, one batch, alpha 1, row-major, no types. */
 struct problem value_blank_problem(void);

@@ -136,8 +136,8 @@ gemmd_status csv_write(struct csv *csv, int number, const json_t *outcome)
     if (!csv->stream && (csv->stream = fopen(csv->path, csv->append ? "ae" : "we")) && !csv->append)
         write_header(csv->stream, csv->tags);
     if (csv->stream)
-        EACH(entry, outcome, "results")
-    write_row(csv, number, outcome, entry);
+        EACH (entry, json_object_get(outcome, "results"))
+            write_row(csv, number, outcome, entry);
     if (!csv->stream || fflush(csv->stream) != 0 || ferror(csv->stream))
         return FAIL(GEMMD_ERROR_SYSTEM, "cannot write %s: %s", csv->path, strerror(errno));
     return GEMMD_OK;

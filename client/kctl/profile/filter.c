@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "client/kctl/cli/report.h"
+#include "proto/dtype.h"
 
 const struct flag filter_flags[] = {
     {"kernels", "GLOBS", "Only kernels whose names match one of these, separated by commas.", 0},
@@ -75,11 +76,16 @@ gemmd_status filter_from_flags(const struct call *call, struct filter *filter)
     return GEMMD_OK;
 }
 
-static bool matches_any(const char *patterns, const char *text)
+/* As in `kctl kernels`, a plain word matches the kernels that contain it, unless it is the whole name of one
+ * of `kernels`. That is NULL for other fields. */
+static bool matches_any(const char *patterns, const char *text, const json_t *kernels)
 {
     for (size_t length; *patterns; patterns += length + (patterns[length] != '\0')) {
         length = strcspn(patterns, separators);
-        if (length && fnmatch(phrase("%.*s", (int)length, patterns).text, text, FNM_CASEFOLD) == 0)
+        const struct phrase pattern = phrase("%.*s", (int)length, patterns);
+        if (length &&
+            (fnmatch(pattern.text, text, FNM_CASEFOLD) == 0 ||
+             (kernels && !json_object_get(kernels, pattern.text) && strcasestr(text, pattern.text))))
             return true;
     }
     return false;
@@ -93,14 +99,15 @@ static bool holds(const struct value_list *list, int64_t value)
     return list->count == 0;
 }
 
-static bool is_wanted(const struct filter *filter, const json_t *candidate)
+static bool is_wanted(const struct filter *filter, const json_t *candidate, const json_t *kernels)
 {
-    for (int index = 0; index < FILTER_PATTERNS; index++)
-        if (*filter->patterns[index] &&
-            matches_any(filter->patterns[index],
-                        phrase_value(json_object_get(candidate, fields[index].key)).text) ==
-                (index == PATTERN_IGNORED))
+    for (int index = 0; index < FILTER_PATTERNS; index++) {
+        const struct phrase text = phrase_value(json_object_get(candidate, fields[index].key));
+        const bool matches =
+            matches_any(filter->patterns[index], text.text, index <= PATTERN_IGNORED ? kernels : NULL);
+        if (*filter->patterns[index] && matches == (index == PATTERN_IGNORED))
             return false;
+    }
     for (int index = 0; index < FILTER_NUMBERS; index++) {
         const json_t *value = json_object_get(candidate, fields[FILTER_PATTERNS + index].key);
         const int item = fields[FILTER_PATTERNS + index].index;
@@ -124,7 +131,7 @@ static void add_settings(const struct filter *filter, const json_t *candidate, j
                 if (filter->rasters.count)
                     json_object_set_new(
                         entry, "raster",
-                        json_string(raster_text((gemmd_raster)filter->rasters.values[raster])));
+                        json_string(raster_name((gemmd_raster)filter->rasters.values[raster])));
                 if (filter->swizzles.count)
                     json_object_set_new(entry, "swizzle", json_integer(filter->swizzles.values[swizzle]));
                 json_array_append_new(entries, entry);
@@ -133,15 +140,16 @@ static void add_settings(const struct filter *filter, const json_t *candidate, j
 
 json_t *filter_apply(const struct filter *filter, const json_t *candidates)
 {
-    json_t *entries = json_array(), *seen = json_object();
-    for (size_t index = 0; index < json_array_size(candidates); index++) {
-        const json_t *candidate = json_array_get(candidates, index);
+    json_t *entries = json_array(), *kernels = json_object();
+    EACH (candidate, candidates)
+        json_object_set_new(kernels, text_at(candidate, "kernel"), json_false());
+    EACH (candidate, candidates) {
         const char *name = text_at(candidate, "kernel");
         /* A kernel may be listed with several counts of slices, which the user's own replace. */
-        if (is_wanted(filter, candidate) && !(filter->slices.count && json_object_get(seen, name)))
+        if (is_wanted(filter, candidate, kernels) && !(filter->slices.count && true_at(kernels, name)))
             add_settings(filter, candidate, entries);
-        json_object_set_new(seen, name, json_true());
+        json_object_set_new(kernels, name, json_true());
     }
-    json_decref(seen);
+    json_decref(kernels);
     return entries;
 }

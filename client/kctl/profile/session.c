@@ -1,6 +1,5 @@
 #include "client/kctl/profile/session.h"
 
-#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,18 +31,6 @@ static gemmd_status read_settings(const struct call *call, struct session *sessi
     return GEMMD_OK;
 }
 
-static bool is_uuid(const CUuuid *uuid, const char *text)
-{
-    const char *at = text + (strlen(text) > 4 && text[3] == '-' ? 4 : 0); /* past "GPU-" or "MIG-" */
-    for (int digit = 0; digit < 32; digit++, at++) {
-        at += *at == '-';
-        if (tolower((unsigned char)*at) !=
-            "0123456789abcdef"[(unsigned char)uuid->bytes[digit / 2] >> (digit % 2 ? 0 : 4) & 15])
-            return false;
-    }
-    return true;
-}
-
 static gemmd_status find_gpu(struct session *session)
 {
     int count = 0;
@@ -53,9 +40,11 @@ static gemmd_status find_gpu(struct session *session)
     TRY(CUDA(cuDeviceGetCount, &count));
     for (int index = 0; index < count; index++) {
         CUuuid uuid;
+        char text[DEVICE_ID_MAX];
         TRY(CUDA(cuDeviceGet, &session->device, index));
         TRY(CUDA(cuDeviceGetUuid, &uuid, session->device));
-        if (is_uuid(&uuid, session->connection.uuid))
+        uuid_format((const unsigned char *)uuid.bytes, text);
+        if (strcmp(text, session->connection.uuid) == 0)
             return GEMMD_OK;
     }
     return FAIL(GEMMD_ERROR_DEVICE,
@@ -106,8 +95,7 @@ gemmd_status session_candidates(struct session *session, const struct problem *p
     preference_write(request, &(struct preference){.max_sms = session->max_sms});
     TRY(daemon_ask(&session->worker, &reply));
     *entries = json_incref(json_object_get(reply, "candidates"));
-    EACH(entry, reply, "candidates")
-    {
+    EACH (entry, json_object_get(reply, "candidates")) {
         json_object_set(entry, "estimated_microseconds", json_object_get(entry, "microseconds"));
         json_object_del(entry, "microseconds");
     }
@@ -119,9 +107,9 @@ gemmd_status session_candidates(struct session *session, const struct problem *p
 
 void session_note_kernels(const json_t *entries, json_t *names)
 {
-    for (size_t index = 0; index < json_array_size(entries); index++)
-        if (!*text_at(json_array_get(entries, index), "refusal"))
-            json_object_set_new(names, text_at(json_array_get(entries, index), "kernel"), json_true());
+    EACH (entry, entries)
+        if (!*text_at(entry, "refusal"))
+            json_object_set_new(names, text_at(entry, "kernel"), json_true());
 }
 
 /* A kernel that fails here fails again when its plan is made, and is reported then. */

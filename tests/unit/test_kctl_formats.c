@@ -1,0 +1,208 @@
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/kctl/formats/array.h"
+#include "client/kctl/formats/shapes.h"
+#include "proto/error.h"
+
+#include <cmocka.h>
+
+static void assert_refused(gemmd_status status, const char *words)
+{
+    assert_int_not_equal(status, GEMMD_OK);
+    if (!strstr(error_message(), words))
+        fail_msg("'%s' lacks '%s'", error_message(), words);
+}
+
+static void assert_two_shapes(const void *bytes, size_t size)
+{
+    struct shape_list list;
+    if (shapes_parse(bytes, size, NULL, &list) != GEMMD_OK)
+        fail_msg("%s\nin %s", error_message(), (const char *)bytes);
+    assert_int_equal(list.count, 2);
+    const struct problem *first = &list.shapes[0].problem, *second = &list.shapes[1].problem;
+    assert_true(first->m == 8 && first->n == 4096 && first->k == 128 && first->batch == 1);
+    assert_true(second->m == 16 && second->n == 32 && second->k == 64 && second->batch == 1);
+    shapes_free(&list);
+}
+
+static void shape_files_are_read_as_people_save_them(void **state)
+{
+    static const char *const files[] = {
+        "m,n,k\n8,4096,128\n16,32,64",
+        "\xef\xbb\xbfM;N;K\r\n8;4096;128\r\n;;\r\n16;32;64\r\n",
+        "sep=;\rk;n;m\r128;4.096;8\r64;32;16\r",
+        "Sizes m n k, from the model\n\n\"m\",\"n\",\"k\",notes\n8,\"4,096\",128,\"a, "
+        "\"\"b\"\"\nc\"\n16,32,64,\n",
+        "# m n k\n m \t n \t k \n8.0\t4 096\t128\n# skipped, \"\nm\tn\tk\n16\t32\t64\t\t\n",
+        "| m | n | k |\n|---|---|---|\n| 8 | 4096 | 128 |\n| 16 | 32 | 64 |\n",
+        "   m     n    k\n   8  4096  128\n  16    32   64\n",
+        ",m,n,k,Batch Size\n0,8,4096,128,1\n1,16,32,64,\n",
+        "m,n,k\n8,4096,128\n16,32,64\n\nExported from the model\n",
+        "group,m,n,k\nx,8,4.096E+03,128\nx,16,32,64\nTotal,24,4128,192\n",
+        "8 4096 128\n16 32 64 1\n",
+        "8x4096x128\n16x32x64\n",
+    };
+    (void)state;
+    for (size_t index = 0; index < sizeof files / sizeof *files; index++)
+        assert_two_shapes(files[index], strlen(files[index]));
+    static const uint16_t wide[] = u"\ufeffm\tn\tk\r\n8\t4096\t128\r\n16\t32\t64\r\n";
+    assert_two_shapes(wide, sizeof wide - sizeof *wide);
+}
+
+static void shape_rows_give_types_layouts_and_epilogues(void **state)
+{
+    static const char file[] = "group\ttype\ta\tb\tm\tn\tk\tbatch\tbeta\tbias\tactivation\towner\n"
+                               "wide\tTF32\trow\tcol\t3\t5\t7\t2\t0,5\tyes\tGELU\tme\n"
+                               "narrow\t\tt\te4m3:n\t3\t5\t7\n";
+    struct shape_list list;
+    (void)state;
+    assert_int_equal(shapes_parse(file, strlen(file), NULL, &list), GEMMD_OK);
+    const struct problem *wide = &list.shapes[0].problem, *narrow = &list.shapes[1].problem;
+    assert_string_equal(list.shapes[0].group, "wide");
+    assert_string_equal(list.ignored, "owner");
+    assert_true(wide->precision == GEMMD_PRECISION_TF32 && wide->operands[OPERAND_B].type == GEMMD_F32);
+    assert_true(wide->operands[OPERAND_B].layout == GEMMD_COLUMN_MAJOR && wide->operands[OPERAND_B].ld == 7);
+    assert_true(wide->operands[OPERAND_A].batch_stride == 21 && wide->activation == GEMMD_GELU);
+    assert_true(wide->beta[0] == 0.5 && problem_uses(wide, OPERAND_C) && problem_uses(wide, OPERAND_BIAS));
+    assert_true(narrow->operands[OPERAND_A].type == GEMMD_E4M3 &&
+                narrow->operands[OPERAND_D].type == GEMMD_BF16);
+    assert_false(problem_uses(narrow, OPERAND_BIAS));
+    shapes_free(&list);
+}
+
+static void doubtful_shape_files_are_refused_with_their_line(void **state)
+{
+    static const char *const cases[][2] = {
+        {"", "empty"},
+        {"m,n,k\n", "no shapes"},
+        {"rows,depth,columns\n1,2,3\n", "no header"},
+        {"m,n,k,M\n1,2,3,4\n", "two columns give m"},
+        {"m,n,k\n1,2,3\n\n8,4,096,128\n", "line 4: there are 4 cells for 3 columns"},
+        {"m;n;k\n4.000;2;3\n", "line 2: m: '4.000' could be thousands or decimals"},
+        {"m,n,k\n1,2.5,3\n", "n: '2.5' is not a whole number"},
+        {"m,n,k\n1,4.10E+03,3\n", "may have been rounded"},
+        {"m,n,k\n1,2,-3\n", "k: -3 is not between"},
+        {"m,n,k\n1,,3\n", "n is missing"},
+        {"type,m,n,k\nf16,1,2,3\nf16;4;5;6\n", "line 3"},
+        {"m,n,k\n1,2,\"3\n", "never closed"},
+        {"m,n,k,type\n1,2,3,f17\n", "f17"},
+        {"m,n,k\n2000000000,2000000000,2000000000\n", "line 2"},
+        {"PK\3\4", "save the sheet as CSV"},
+    };
+    struct shape_list list;
+    (void)state;
+    for (size_t index = 0; index < sizeof cases / sizeof *cases; index++)
+        assert_refused(shapes_parse(cases[index][0], strlen(cases[index][0]), NULL, &list), cases[index][1]);
+}
+
+static void lists_take_ranges_and_any_separator(void **state)
+{
+    static const int64_t expected[] = {8, 128, 256, 384, 1, 2, 7};
+    static struct value_list list;
+    (void)state;
+    assert_int_equal(value_integers(" 8, 128:400:128;1:2\r\n7,", 1, 1000, &list), GEMMD_OK);
+    assert_int_equal(list.count, 7);
+    assert_memory_equal(list.values, expected, sizeof expected);
+    assert_refused(value_integers("4,096", 1, 9000, &list), "thousands");
+    assert_refused(value_integers("9:1", 1, 1000, &list), "empty");
+    assert_refused(value_integers("1:9:0", 1, 1000, &list), "step");
+    assert_refused(value_integers("1:2000000000", 1, INT32_MAX, &list), "more than 4096");
+    assert_refused(value_integers(",", 1, 1000, &list), "empty");
+}
+
+static void scalars_sizes_and_times_are_read(void **state)
+{
+    double scalar[2];
+    int64_t amount;
+    (void)state;
+    assert_true(value_scalar("1.5-2j", scalar) == GEMMD_OK && scalar[0] == 1.5 && scalar[1] == -2);
+    assert_true(value_scalar("3i", scalar) == GEMMD_OK && scalar[0] == 0 && scalar[1] == 3);
+    assert_refused(value_scalar("1+2", scalar), "1+2");
+    assert_refused(value_scalar("nan", scalar), "finite");
+    assert_true(value_bytes("1.5 gib", &amount) == GEMMD_OK && amount == 3 << 29);
+    assert_true(value_seconds("2h", &amount) == GEMMD_OK && amount == 7200);
+    assert_refused(value_seconds("30", &amount), "30d");
+    assert_refused(value_bytes("-1M", &amount), "not a size");
+}
+
+/* Each cut is parsed from a block of exactly its size, so that a sanitizer sees any overrun. */
+static void assert_whole_file_needed(const char *file, size_t size, const struct array *written)
+{
+    for (size_t cut = 1; cut <= size; cut++) {
+        struct array array;
+        unsigned char *copy = memcpy(malloc(cut), file, cut);
+        assert_int_equal(array_parse(copy, cut, NULL, GEMMD_TYPE_DEFAULT, &array),
+                         cut == size ? GEMMD_OK : GEMMD_ERROR_INVALID);
+        if (cut == size) {
+            assert_true(array.type == written->type && array.rank == written->rank);
+            assert_memory_equal(array.extents, written->extents, sizeof array.extents);
+            assert_ptr_equal(array.data, copy + size - written->bytes);
+        }
+        free(copy);
+    }
+}
+
+static void a_truncated_array_is_refused_wherever_it_is_cut(void **state)
+{
+    const struct array array = {.type = GEMMD_BF16, .rank = 3, .extents = {2, 3, 4}, .bytes = 48};
+    char file[ARRAY_HEADER_MAX + 48] = {0};
+    (void)state;
+    assert_whole_file_needed(file, npy_header(&array, file) + array.bytes, &array);
+    assert_whole_file_needed(file, safetensors_header(&array, file) + array.bytes, &array);
+}
+
+static gemmd_status parse_with_header(bool npy, const char *header, struct array *array)
+{
+    static char file[512];
+    const size_t length = strlen(header), start = npy ? 10 : 8;
+    memset(file, 0, sizeof file);
+    (void)snprintf(file, 8, "%s", npy ? "\x93NUMPY\1" : "");
+    file[npy ? 8 : 0] = (char)length;
+    (void)snprintf(file + start, sizeof file - start, "%s", header);
+    return array_parse(file, start + length + 64, NULL, GEMMD_TYPE_DEFAULT, array);
+}
+
+static void array_headers_are_checked(void **state)
+{
+    static const char *const cases[][2] = {
+        {"{'descr':'<f4','fortran_order':False,'shape':(4294967296,4294967296)}", "overflows"},
+        {"{'descr':'<f4','fortran_order':False,'shape':(99999999999999999999,)}", "overflows"},
+        {"{'descr':'<f4','fortran_order':False,'shape':(-1,)}", "an extent"},
+        {"{'descr':'<f4','shape':(1,)}", "fortran_order"},
+        {"{'descr':'|V1','fortran_order':False,'shape':(1,)}", "e4m3 or e5m2"},
+        {"{'descr':[('a','<f4')],'fortran_order':False,'shape':(1,)}", "records"},
+        {"{\"a\":{\"dtype\":\"F32\",\"shape\":[2],\"data_offsets\":[0,4]}}", "do not span"},
+        {"{\"a\":{\"dtype\":\"F32\",\"shape\":[2],\"data_offsets\":[-8,0]}}", "do not span"},
+        {"{\"a\":{\"dtype\":\"F32\",\"shape\":[4611686018427387904],\"data_offsets\":[0,0]}}", "overflows"},
+        {"{\"a\":{\"dtype\":\"U8\",\"shape\":[2],\"data_offsets\":[0,2]}}", "'U8'"},
+        {"{\"a\":{},\"a\":{}}", "duplicate"},
+        {"{\"a\":{},\"b\":{},\"__metadata__\":{}}", "2 tensors"},
+    };
+    struct array array;
+    (void)state;
+    for (size_t index = 0; index < sizeof cases / sizeof *cases; index++)
+        assert_refused(parse_with_header(cases[index][0][1] == '\'', cases[index][0], &array),
+                       cases[index][1]);
+    assert_int_equal(
+        parse_with_header(true, "{\"shape\": (2L, 3L), 'fortran_order': True, 'descr': '>f8'}", &array),
+        GEMMD_OK);
+    assert_true(array.fortran_order && array.big_endian && array.type == GEMMD_F64 && array.bytes == 48);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(shape_files_are_read_as_people_save_them),
+        cmocka_unit_test(shape_rows_give_types_layouts_and_epilogues),
+        cmocka_unit_test(doubtful_shape_files_are_refused_with_their_line),
+        cmocka_unit_test(lists_take_ranges_and_any_separator),
+        cmocka_unit_test(scalars_sizes_and_times_are_read),
+        cmocka_unit_test(a_truncated_array_is_refused_wherever_it_is_cut),
+        cmocka_unit_test(array_headers_are_checked),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
