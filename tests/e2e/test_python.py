@@ -297,7 +297,7 @@ def test_named_tensors_outlive_their_connection(cpu_daemon):
 
 def test_get_finds_a_tensor_on_another_gpu(start_daemon, shared_cache):
     daemon = start_daemon(gpus="9.0,9.0", cache=shared_cache)
-    w, other = whole_numbers((8, 8), np.float16), 1 - gemmd.connect(daemon.socket).index
+    w, other = whole_numbers((8, 8), np.float16), {"gpu0": 1, "gpu1": 0}[gemmd.connect(daemon.socket).id]
     python(
         "import gemmd, numpy; gemmd.put(numpy.eye(8, dtype='f2'), 'far')", daemon=daemon, GEMMD_DEVICE=other
     )
@@ -324,7 +324,7 @@ def test_reports_and_reconnects(start_daemon):
     device = gemmd.connect(daemon.socket, "cpu")
     assert squares_right(0)
     assert (gemmd.last_report().device, device.is_gpu, device.socket) == (
-        device.name,
+        device.id,
         False,
         str(daemon.socket),
     )
@@ -348,22 +348,22 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
     # The timer's thread runs only if the waiting one lets go of the interpreter lock.
     threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
-    eval(sys.argv[2])
+    gemmd.put(a) if sys.argv[2] == "put" else gemmd.matmul(a, a)
 except KeyboardInterrupt:
     os.kill(worker, signal.SIGCONT)
     print(gemmd.matmul(2 * a, a)[0, 0])
 """
 
 
-@pytest.mark.parametrize("call", ["gemmd.matmul(a, a)", "gemmd.put(a)"])
+@pytest.mark.parametrize("call", ["matmul", "put"])
 def test_ctrl_c_interrupts_a_wait_and_the_next_product_is_right(start_daemon, call):
     daemon = start_daemon()
     assert python(INTERRUPTED, daemon.worker_pids()[0], call, daemon=daemon) == "600.0\n"
 
 
 def test_a_product_needs_only_numpy(cpu_daemon):
-    script = "import sys, gemmd; gemmd.matmul([1.], [1.]); print({'torch', 'dask', 'ml_dtypes'} & set(sys.modules))"
-    assert python(script, daemon=cpu_daemon) == "set()\n"
+    script = "import sys, gemmd; gemmd.matmul([1.], [1.]); print(*sys.modules)"
+    assert {"torch", "dask", "ml_dtypes"}.isdisjoint(python(script, daemon=cpu_daemon).split())
 
 
 def test_structs_have_the_headers_sizes(tmp_path):

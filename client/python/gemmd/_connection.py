@@ -19,10 +19,10 @@ _WAIT_MS = 50
 
 @dataclass(frozen=True)
 class Device:
-    """What a connection leads to. `uuid` is empty for the CPU device."""
+    """What a connection leads to. `id` is like "gpu0" or "cpu", and `uuid` is empty for the latter."""
 
+    id: str
     name: str
-    index: int
     uuid: str
     is_gpu: bool
     socket: str
@@ -60,7 +60,7 @@ def release_with(owner: object, release: Callable[..., Any], *arguments: Any) ->
 class Connection:
     def __init__(self, socket: str | None, device: str | None, tensor: bytes | None = None) -> None:
         self._wanted = socket, device
-        self._others: dict[int, Connection] = {}
+        self._others: dict[str, Connection] = {}
         options = c.Options(
             socket=socket and os.fsencode(socket),
             device=device and device.encode(),
@@ -75,15 +75,16 @@ class Connection:
         info = c.ConnectionInfo()
         check(library().gemmd_describe(self.handle, byref(info)))
         path = os.fsdecode(info.socket)
-        self.device = Device(info.device.decode(), info.index, info.uuid.decode(), bool(info.is_gpu), path)
+        self.device = Device(
+            info.device.decode(), info.name.decode(), info.uuid.decode(), bool(info.is_gpu), path
+        )
         if info.started_daemon:
             print(f"gemmd: started a daemon on {path}; `kctl stop` ends it", file=sys.stderr)
 
     def beside_tensor(self, name: bytes) -> "Connection":
         """A connection to the device that holds the named tensor, if this process may use that device."""
         other = Connection(*self._wanted, name)
-        index = other.device.index
-        return self if index == self.device.index else self._others.setdefault(index, other)
+        return self if other.device == self.device else self._others.setdefault(other.device.id, other)
 
     def multiply(self, gemm: c.Gemm) -> None:
         request, result = c_void_p(), c.Result()

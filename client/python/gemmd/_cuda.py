@@ -6,6 +6,7 @@ that its plan depends on, and launches it. All checking happens the first time, 
 
 import ctypes
 import functools
+import threading
 from collections.abc import Sequence
 from ctypes import byref, c_int, c_void_p
 from typing import Any
@@ -23,6 +24,7 @@ from ._tensors import TorchOperand, torch_dtype
 
 REMEMBERED_MAX = 4096
 _ALIGNMENT_MAX = 256
+_ALIGNMENT_BITS = _ALIGNMENT_MAX - 1
 _ARGUMENT_BYTES, _pack = ARGUMENTS.size, ARGUMENTS.pack
 
 
@@ -44,9 +46,21 @@ def _call_driver(name: str, *arguments: Any) -> None:
         raise Error(f"{name} failed with CUDA error {result}", "device")
 
 
+class _ContextReader(threading.local):
+    """What a thread needs to ask for its context, made once."""
+
+    @functools.cached_property
+    def parts(self) -> tuple[Any, Any, c_void_p]:
+        context = c_void_p()
+        return _driver().cuCtxGetCurrent, byref(context), context
+
+
+_reader = _ContextReader()
+
+
 def _current_context() -> int | None:
-    context = c_void_p()
-    _driver().cuCtxGetCurrent(byref(context))
+    ask, place, context = _reader.parts
+    ask(place)
     return context.value
 
 
@@ -141,33 +155,29 @@ def multiply_operands(operands: Sequence[Operand | None], settings: Settings) ->
     return product.finish()
 
 
-def _signature(tensor: Any, address: int) -> tuple[Any, ...]:
-    return (
-        tensor.shape,
-        tensor.stride(),
-        tensor.dtype,
-        tensor.get_device(),
-        tensor.is_neg(),
-        tensor.is_conj(),
-        address & -address & (_ALIGNMENT_MAX - 1),
-    )
-
-
 def multiply(a: Any, b: Any, extras: tuple[Any, ...] | None, settings: Settings) -> Any:
     """`extras` is None, or c, bias, scale_a and scale_b, each a tensor or None."""
-    context = _current_context()
-    addresses = [a.data_ptr(), b.data_ptr(), 0, 0, 0, 0, 0]
-    key: tuple[Any, ...] = context, settings, _signature(a, addresses[0]), _signature(b, addresses[1])
-    if extras:
-        for role, tensor in zip((2, 4, 5, 6), extras, strict=True):
-            if tensor is not None:
-                addresses[role] = tensor.data_ptr()
-                key += role, _signature(tensor, addresses[role])
-    shortcut = _shortcuts.get(key)
+    addresses = [0] * 7
+    parts: list[Any] = [_current_context(), settings]
+    for role, tensor in enumerate((a, b, extras[0], None, *extras[1:]) if extras else (a, b)):
+        if tensor is not None:
+            addresses[role] = address = tensor.data_ptr()
+            alignment = address & -address & _ALIGNMENT_BITS
+            parts += (
+                role,
+                alignment,
+                tensor.shape,
+                tensor.stride(),
+                tensor.dtype,
+                tensor.get_device(),
+                tensor.is_neg(),
+            )
+    shortcut = _shortcuts.get(key := tuple(parts))
     if not shortcut:
         return _multiply_first_time(key, (a, b), extras or (None,) * 4, settings)
     plan, shape, dtype = shortcut
-    d = a.new_empty(shape) if dtype is None else a.new_empty(shape, dtype=dtype)
+    # PyTorch parses separate numbers in half the time of a tuple.
+    d = a.new_empty(*shape) if dtype is None else a.new_empty(*shape, dtype=dtype)
     addresses[D] = d.data_ptr()
     plan.launch(d, addresses, settings[0], settings[1])
     return d
@@ -179,7 +189,9 @@ def _multiply_first_time(
     tensors = (*inputs, extras[0], None, *extras[1:])
     product = Product([None if tensor is None else TorchOperand(tensor) for tensor in tensors], settings)
     plans, context = _run(product)
-    if len(plans) == 1 and not product.copied and context == key[0]:
+    # The key leaves out whether a tensor is conjugated.
+    simple = len(plans) == 1 and not product.copied and not inputs[A].is_complex()
+    if simple and product.extents.result and context == key[0]:
         dtype = torch_dtype(product.output_type)
         _remember(
             _shortcuts, key, (plans[0], product.extents.result, None if dtype == inputs[A].dtype else dtype)

@@ -52,11 +52,10 @@ class ConnectionInfo(_Sized):
     _fields_ = _fields(
         socket=c_char * NAME_BYTES,
         device=c_char * NAME_BYTES,
+        name=c_char * NAME_BYTES,
         uuid=c_char * NAME_BYTES,
-        index=c_int32,
         is_gpu=c_int32,
         started_daemon=c_int32,
-        reserved=c_int32,
     )
 
 

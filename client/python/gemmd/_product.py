@@ -16,6 +16,8 @@ from ._operands import Operand
 from ._resident import ResidentOperand
 from ._types import CF32, CF64, F32, F64, S32, ElementType
 
+_NUMBERS = (int, float, complex)
+
 
 class Settings(NamedTuple):
     alpha: complex
@@ -26,7 +28,7 @@ class Settings(NamedTuple):
 
 
 def number(value: Any, what: str) -> complex:
-    if isinstance(value, int | float | complex):
+    if isinstance(value, _NUMBERS):
         return value
     try:
         if not isinstance(value, str):
@@ -97,8 +99,8 @@ class Product:
         self.settings = settings
         self._activation = option(c.ACTIVATIONS, settings.activation, "activation")
         self._precision = option(c.PRECISIONS, settings.precision, "precision")
-        self.extents = extents_of(a.view.shape, b.view.shape)
         self._input_type, self.output_type = _element_types(a, b, self._out, settings.out_dtype)
+        self.extents = extents_of(a.view.shape, b.view.shape)
         for role, operand in enumerate(operands):
             if operand and operand.place != a.place:
                 raise BadTypeError(f"a is on {a.place}, but {ROLES[role]} is on {operand.place}")

@@ -14,6 +14,7 @@ from ._tensors import TorchOperand, torch_dtype
 
 _ORDINARY = (torch.Tensor, torch.nn.Parameter)
 _AUTOCAST_TYPES = (torch.float32, torch.float16, torch.bfloat16)
+_REALS = (int, float)
 _PLAIN = Settings(1, 0, None, None, None)
 
 _is_compiling = torch.compiler.is_compiling
@@ -106,9 +107,9 @@ def matmul(
 
     # A number on the host would have to travel to the GPU, which a captured graph does not allow.
     alpha = number(alpha, "alpha")
-    if isinstance(scale_a, int | float):
+    if isinstance(scale_a, _REALS):
         alpha, scale_a = alpha * scale_a, None
-    if isinstance(scale_b, int | float):
+    if isinstance(scale_b, _REALS):
         alpha, scale_b = alpha * scale_b, None
     settings = Settings(alpha, beta_for(c, beta), activation, out_dtype, precision)
     extras = c, bias, scale_a, scale_b

@@ -17,15 +17,15 @@ def _sum_of_products(
     a_blocks: list[NDArray[Any]],
     b_blocks: list[NDArray[Any]],
     inputs: str,
-    output: str,
+    result: str,
     precision: str | None,
 ) -> NDArray[Any]:
     """Partial sums stay in the accumulator's type, so that the result is rounded once."""
-    wide = output if len(a_blocks) == 1 else _types.require(inputs, "a").accumulator.name
+    wide = result if len(a_blocks) == 1 else _types.require(inputs, "a").accumulator.name
     total = None
     for a, b in zip(a_blocks, b_blocks, strict=True):
         total = np.asarray(_api.matmul(a, b, c=total, out=total, out_dtype=wide, precision=precision))
-    return np.asarray(total, _types.require(output, "the result").dtype)
+    return np.asarray(total, _types.require(result, "the result").dtype)
 
 
 def matmul(a: Any, b: Any, *, precision: str | None = None) -> Any:
@@ -45,6 +45,6 @@ def matmul(a: Any, b: Any, *, precision: str | None = None) -> Any:
         meta=np.empty((0,) * len(extents.result), inputs.default_output.dtype),
         token="gemmd-matmul",
         inputs=inputs.name,
-        output=inputs.default_output.name,
+        result=inputs.default_output.name,
         precision=precision,
     )

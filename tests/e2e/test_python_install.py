@@ -1,0 +1,60 @@
+"""A wheel built from the source distribution, installed and used away from the checkout."""
+
+import json
+import shutil
+import sys
+import tarfile
+
+from support import ROOT, run
+
+PRODUCT = "import gemmd, numpy; print(gemmd.matmul(numpy.ones((2, 3)), numpy.ones(3)), gemmd.__file__)"
+
+
+def build_wheel(folder):
+    """From a copy, so that nothing is left in the checkout."""
+    source = folder / "source"
+    shutil.copytree(
+        ROOT, source, ignore=shutil.ignore_patterns(".*", "build*/", "build", "build-*", "tests", "shared")
+    )
+    run(sys.executable, "-c", "from setuptools import build_meta; build_meta.build_sdist('..')", cwd=source)
+    shutil.rmtree(source)
+    with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
+        archive.extractall(folder, filter="data")
+    pip = (
+        sys.executable,
+        "-m",
+        "pip",
+        "wheel",
+        "--no-build-isolation",
+        "--no-deps",
+        "--no-index",
+        "-w",
+        folder,
+    )
+    run(*pip, next(folder.glob("gemmd-*/")), env={"CFLAGS": "-O0", "MAKEFLAGS": None}, timeout=280)
+    return next(folder.glob("gemmd-*-py3-none-linux_*.whl"))
+
+
+def test_the_wheel_brings_its_own_daemon_and_kctl(tmp_path, start_daemon):
+    site, home = tmp_path / "site", start_daemon(start=False).folder
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-index",
+        "--target",
+        site,
+        build_wheel(tmp_path),
+    )
+    env = {"PYTHONPATH": site, "GEMMD_BUILD": None, "HOME": home}
+    daemon = start_daemon(start=False, env=env)
+    daemon.command[0] = site / "bin/gemmd"
+    env |= daemon.start().client_env
+    assert (
+        run(sys.executable, "-c", PRODUCT, env=env, cwd=home).stdout == f"[3. 3.] {site}/gemmd/__init__.py\n"
+    )
+    product = "run", "gemm", "--m=8", "--n=8", "--k=8", "--verify", "--json"
+    assert json.loads(run(site / "bin/kctl", *product, env=env, cwd=home).stdout)["verified"]
+    assert (site / "gemmd/py.typed").exists()
