@@ -111,7 +111,7 @@ static gemmd_status add_helpers(struct selection *selection, int multipliers, co
     for (int way = 0; way < 2 * multipliers; way++) {
         struct choice choice = {.slices = 1 + way % 2};
         struct plan plan;
-        memcpy(choice.kernel, names[way / 2], sizeof choice.kernel);
+        memcpy(choice.kernel, selection->names[way / 2], sizeof choice.kernel);
         if (planner_lay_out(problem, gpu, &limits, &choice, &plan) != GEMMD_OK)
             continue;
         for (uint32_t i = 0; i < plan.launch_count; i++)

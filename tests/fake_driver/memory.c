@@ -134,6 +134,20 @@ CUresult cuMemFree(CUdeviceptr address)
     return address ? release(address, BLOCK_DEVICE) : CUDA_SUCCESS;
 }
 
+CUresult cuMemAllocAsync(CUdeviceptr *address, size_t bytes, CUstream stream)
+{
+    ENTER(NEED_CONTEXT);
+    (void)stream;
+    return allocate(bytes, BLOCK_DEVICE, address);
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
+{
+    ENTER(NEED_CONTEXT);
+    (void)stream;
+    return release(address, BLOCK_DEVICE);
+}
+
 CUresult cuMemGetAddressRange(CUdeviceptr *base, size_t *bytes, CUdeviceptr address)
 {
     ENTER(NEED_CONTEXT);
