@@ -1,0 +1,8 @@
+# The PyTorch part of `make bench`. It needs a Python that has PyTorch, which `make deps` does not install.
+
+TORCH_PYTHON ?= python3
+
+.PHONY: bench bench-pytorch
+bench: bench-pytorch
+bench-pytorch: all
+	GEMMD_BUILD=$(BUILD) PYTHONPATH=tests:client/python $(TORCH_PYTHON) tests/bench/pytorch.py
