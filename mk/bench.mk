@@ -10,6 +10,7 @@ BENCH = GEMMD_BUILD=$(BUILD) PYTHONPATH=tests $(BENCH_PYTHON) tests/bench
 bench: bench-kernels bench-service
 bench-kernels: bench-programs
 	$(BENCH)/kernels.py race $(BENCH_FLAGS)
+	$(BENCH)/figures.py $(BUILD)/bench/race.tsv --chart $(BUILD)/bench/race.svg >$(BUILD)/bench/race.md
 bench-service: all bench-programs
 	$(BENCH)/service.py
 

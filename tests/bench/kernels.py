@@ -1,6 +1,6 @@
 """Runs kernel-bench, keeps its table, and compares it with the targets.
 
-    python3 tests/bench/kernels.py race|survey|errors [-o FILE] [options of kernel-bench]
+python3 tests/bench/kernels.py race|survey|errors [-o FILE] [options of kernel-bench]
 """
 
 import argparse
@@ -20,12 +20,16 @@ SUMMARIES = {"race": race_summary, "survey": survey_summary, "errors": lambda ro
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("mode", choices=SUMMARIES)
-    parser.add_argument("-o", "--output", type=Path, help="the default is MODE.tsv in the build's bench folder")
+    parser.add_argument(
+        "-o", "--output", type=Path, help="the default is MODE.tsv in the build's bench folder"
+    )
     arguments, rest = parser.parse_known_args()
     output = arguments.output or BUILD / "bench" / f"{arguments.mode}.tsv"
     shapes = Path(__file__).with_name("shapes.tsv")
     with output.open("w") as file:
-        done = subprocess.run([BUILD / "bench/kernel-bench", "--shapes", shapes, arguments.mode, *rest], stdout=file)
+        done = subprocess.run(
+            [BUILD / "bench/kernel-bench", "--shapes", shapes, arguments.mode, *rest], stdout=file
+        )
     text = output.read_text()
     if arguments.mode != "survey":
         print(text)

@@ -72,10 +72,19 @@ class Bench:
                 daemon.close()
 
     def part(self, name: str, daemon: Daemon | None) -> list[Result]:
-        flags = ["--side", self.options.side, "--percent", self.options.percent, *["--no-rival"] * self.options.no_rival]
+        flags = [
+            "--side",
+            self.options.side,
+            "--percent",
+            self.options.percent,
+            *["--no-rival"] * self.options.no_rival,
+        ]
         output = run(BUILD / "bench/service-bench", *flags, name, env=daemon and daemon.client_env).stdout
         rows = (line.split("\t") for line in output.splitlines())
-        return [Result(work, float(ours), float(theirs.replace("-", "nan")), notes) for work, ours, theirs, notes in rows]
+        return [
+            Result(work, float(ours), float(theirs.replace("-", "nan")), notes)
+            for work, ours, theirs, notes in rows
+        ]
 
     def first_result(self, program: str, daemon: Daemon) -> tuple[float, dict]:
         """Microseconds from before the process existed."""
@@ -99,7 +108,9 @@ class Bench:
         for turn in range(FIRST_ROUNDS):
             for program in programs[:: (-1) ** turn]:
                 runs[program].append(self.first_result(program, daemon))
-        assert not any(figures["loaded_driver"] for _, figures in runs["first-gemmd"]), "the client used the GPU"
+        assert not any(figures["loaded_driver"] for _, figures in runs["first-gemmd"]), (
+            "the client used the GPU"
+        )
         ours, theirs = (statistics.median([t for t, _ in times] or [math.nan]) for times in runs.values())
         return [Result("first", ours, theirs, f"no GPU memory of its own; {runs['first-gemmd'][-1][1]}")]
 

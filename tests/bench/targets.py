@@ -76,7 +76,9 @@ def race_summary(rows: list[Row]) -> list[str]:
         for name, count, value, aim in race_results(rows)
     ]
     if drawn := [ratio(row) for row in rows if row["group"] == "random" and row["cublaslt_us"] != "-"]:
-        lines.append(f"{'random':42}{len(drawn):3} rows {geometric_mean(drawn):7.3f}  least {least(drawn):.3f}")
+        lines.append(
+            f"{'random':42}{len(drawn):3} rows {geometric_mean(drawn):7.3f}  least {least(drawn):.3f}"
+        )
     portable = [label(row) for row in rows if row["kernel"].startswith("portable")]
     return [*lines, f"on the portable family: {', '.join(portable) or 'none'}"]
 

@@ -4,7 +4,7 @@
 
 #include "client/kctl/formats/shapes.h"
 #include "kernels/launch/timing.h"
-#include "tests/gpu/harness/product.h"
+#include "tests/gpu/harness/runnable.h"
 #include "tests/gpu/harness/session.h"
 
 struct bench_options {

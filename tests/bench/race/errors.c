@@ -36,7 +36,7 @@ static void want(const struct shape *shape)
 {
     struct candidate chosen;
     if (planner_choose(&shape->problem, &session.gpu, NULL, NULL, &chosen) == GEMMD_OK)
-        (void)product_want(&shape->problem, NULL, &chosen.choice);
+        (void)runnable_want(&shape->problem, NULL, &chosen.choice);
 }
 
 /* The error's Frobenius norm over the result's, and the worst element's error over its |A||B|. */

@@ -41,8 +41,8 @@ static gemmd_status enqueue(void *context, int set, CUstream stream)
     const struct launch_arguments arguments = operands_arguments(&entrant->operands, set);
     if (entrant->algorithm >= 0)
         return rival_launch(&entrant->field->rival, entrant->algorithm, arguments.operands, stream);
-    entrant->product.workspace = entrant->field->workspace;
-    return product_launch(&entrant->product, arguments, stream);
+    entrant->runnable.workspace = entrant->field->workspace;
+    return runnable_launch(&entrant->runnable, arguments, stream);
 }
 
 static struct entrant *add_entrant(struct field *field, const struct problem *problem, int algorithm)
@@ -87,14 +87,14 @@ static gemmd_status disqualify(struct entrant *entrant, gemmd_status status)
 
 static gemmd_status prepare(struct entrant *entrant)
 {
-    struct buffer *common = &entrant->field->workspace, *own = &entrant->product.workspace;
+    struct buffer *common = &entrant->field->workspace, *own = &entrant->runnable.workspace;
     const gemmd_status status =
-        product_create(&entrant->operands.problem, NULL, &entrant->candidate.choice, &entrant->product);
+        runnable_create(&entrant->operands.problem, NULL, &entrant->candidate.choice, &entrant->runnable);
     if (status == GEMMD_OK && own->bytes > common->bytes) {
         buffer_destroy(common);
         *common = *own;
     } else {
-        product_destroy(&entrant->product);
+        runnable_destroy(&entrant->runnable);
     }
     return status;
 }

@@ -13,7 +13,7 @@ struct entrant {
     struct operands operands; /* the field's buffers, with this entrant's problem */
     int algorithm;            /* of cuBLASLt, or -1 for ours */
     struct candidate candidate;
-    struct product product;
+    struct runnable runnable;
     struct verdict verdict;
     double microseconds; /* NaN until timed */
     bool out;            /* of further races */

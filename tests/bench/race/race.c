@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "client/kctl/check/product.h"
 #include "proto/dtype.h"
 #include "tests/bench/race/field.h"
 
@@ -32,7 +33,7 @@ static gemmd_status choose(const struct problem *problem, struct candidate *chos
     if (!bench.kernels)
         return planner_choose(problem, &session.gpu, NULL, NULL, chosen);
     struct candidate *candidates = NULL;
-    const int count = product_candidates(problem, NULL, bench.kernels, &candidates);
+    const int count = runnable_candidates(problem, NULL, bench.kernels, &candidates);
     if (count)
         *chosen = candidates[0];
     free(candidates);
@@ -45,7 +46,7 @@ static void want(const struct shape *shape)
     struct candidate chosen;
     for (enum variant variant = 0; variant < VARIANT_COUNT; variant++)
         if (variant_of(shape, variant, &problem) && choose(&problem, &chosen) == GEMMD_OK)
-            (void)product_want(&problem, NULL, &chosen.choice);
+            (void)runnable_want(&problem, NULL, &chosen.choice);
 }
 
 static double attribute(CUdevice_attribute which)
@@ -56,12 +57,6 @@ static double attribute(CUdevice_attribute which)
         CUDA_RAW(cuDeviceGetAttribute, &value, which, device) != CUDA_SUCCESS)
         return NAN;
     return value;
-}
-
-static double flops_of(const struct problem *problem)
-{
-    return (dtype_is_complex(problem->operands[OPERAND_A].type) ? 8.0 : 2.0) * (double)problem->m *
-           (double)problem->n * (double)problem->k * (double)problem->batch;
 }
 
 /* Dense tensor-core operations of one SM in one clock, from the A100's and H100's data sheets. f32 takes
@@ -91,7 +86,7 @@ static void print_limit(const struct problem *problem)
     for (enum operand_id id = 0; id < OPERAND_COUNT; id++)
         bytes += (double)problem_operand_bytes(problem, id);
     const double arithmetic =
-        flops_of(problem) / (flops_per_clock(problem) * session.gpu.sm_count * megahertz);
+        problem_flops(problem) / (flops_per_clock(problem) * session.gpu.sm_count * megahertz);
     const double memory = bytes / bytes_per_microsecond;
     print_figure("%.3f", memory > arithmetic ? memory : arithmetic);
     printf("%s\t", isnan(arithmetic) ? "-" : memory > arithmetic ? "memory" : "arithmetic");
@@ -106,10 +101,10 @@ static void print_row(const struct field *field, struct entrant *const ours[VARI
     print_figure("%.3f", rival);
     for (enum variant variant = 0; variant < VARIANT_COUNT; variant++)
         print_figure("%.3f", time_of(ours[variant]));
-    print_figure("%.1f", flops_of(&field->shape->problem) / time_of(plain) / 1e6);
+    print_figure("%.1f", problem_flops(&field->shape->problem) / time_of(plain) / 1e6);
     print_limit(&field->shape->problem);
     print_figure("%.2f", plain ? plain->candidate.microseconds : NAN);
-    printf("%u\t%d\t%s\n", plain ? plain->product.plan.launch_count : 0,
+    printf("%u\t%d\t%s\n", plain ? plain->runnable.plan.launch_count : 0,
            plain ? plain->candidate.choice.slices : 0, plain ? plain->candidate.choice.kernel : "FAILED");
 }
 

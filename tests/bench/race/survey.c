@@ -41,7 +41,7 @@ static int list_candidates(const struct problem *problem, struct candidate **lis
     *list = NULL;
     if (planner_choose(problem, &session.gpu, NULL, NULL, &chosen) != GEMMD_OK)
         return 0;
-    const int total = product_candidates(problem, NULL, bench.kernels, &all);
+    const int total = runnable_candidates(problem, NULL, bench.kernels, &all);
     *APPEND(*list, count) = chosen;
     for (int i = 0; i < total && (!bench.best || i < bench.best); i++) {
         const bool is_chosen = strcmp(all[i].choice.kernel, chosen.choice.kernel) == 0 &&
@@ -60,14 +60,14 @@ static void want(const struct shape *shape)
     struct candidate *candidates = NULL;
     const int count = list_candidates(&shape->problem, &candidates);
     for (int i = 0; i < count; i++)
-        (void)product_want(&shape->problem, NULL, &candidates[i].choice);
+        (void)runnable_want(&shape->problem, NULL, &candidates[i].choice);
     free(candidates);
 }
 
 static void print_entrant(const struct entrant *entrant, double heat_microseconds, bool chosen)
 {
     const struct choice *choice = &entrant->candidate.choice;
-    const struct plan *plan = &entrant->product.plan;
+    const struct plan *plan = &entrant->runnable.plan;
     uint32_t blocks = 0;
     for (const struct plan_launch *launch = plan->launches; launch < plan->launches + plan->launch_count;
          launch++)

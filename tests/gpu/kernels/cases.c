@@ -55,7 +55,7 @@ int cases_representatives(const struct problem *problem, struct choice choices[R
 {
     struct candidate *candidates = NULL;
     struct kind kinds[REPRESENTATIVES_MAX];
-    const int candidate_count = product_candidates(problem, NULL, NULL, &candidates);
+    const int candidate_count = runnable_candidates(problem, NULL, NULL, &candidates);
     int count = 0;
     for (int i = 0; i < candidate_count && count < REPRESENTATIVES_MAX; i++) {
         kinds[count] = kind_of(&candidates[i].choice);

@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-#include "tests/gpu/harness/product.h"
+#include "tests/gpu/harness/runnable.h"
 
 enum script {
     SCRIPT_ALONE,      /* checked, then replayed from a graph on its used workspace, for the same bits */

@@ -65,7 +65,7 @@ static void add_each_kind(struct case_list *list, struct test_case test, bool on
 static void add_cluster_case(struct case_list *list, struct test_case test, int rows, int columns)
 {
     struct candidate *candidates = NULL;
-    const int count = product_candidates(&test.step.problem, &test.limits, "*stream_k*", &candidates);
+    const int count = runnable_candidates(&test.step.problem, &test.limits, "*stream_k*", &candidates);
     snprintf(test.step.choice.kernel, KERNEL_NAME_MAX, "(no 128x128x64 stream_k candidate of %dx%d)", rows,
              columns);
     for (int i = count - 1; i >= 0; i--) {
@@ -263,7 +263,7 @@ static void add_merges(struct case_list *list, gemmd_type type, int64_t n, int64
         test.step.choice = choices[i];
         test.limits.summation = alone.summation;
         const int ways =
-            alone.summation ? product_candidates(&test.second.problem, &test.limits, NULL, &merged) : 0;
+            alone.summation ? runnable_candidates(&test.second.problem, &test.limits, NULL, &merged) : 0;
         for (int pick = 0; pick < 2 && pick < ways; pick++) {
             test.second.choice = merged[pick ? draw_below(&list->random, ways) : 0].choice;
             cases_add(list, test);

@@ -238,9 +238,9 @@ static void build_kernels(const struct case_list *list)
         if (!is_selected(list, i) || test->refusal)
             continue;
         cases_assume_gpu(test);
-        (void)product_want(&test->step.problem, &test->limits, &test->step.choice);
+        (void)runnable_want(&test->step.problem, &test->limits, &test->step.choice);
         if (test->second.choice.kernel[0])
-            (void)product_want(&test->second.problem, &test->limits, &test->second.choice);
+            (void)runnable_want(&test->second.problem, &test->limits, &test->second.choice);
     }
     store_build();
 }

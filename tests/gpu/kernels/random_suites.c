@@ -95,7 +95,7 @@ static bool draw_kernel(struct case_list *list, const struct problem *problem, s
 {
     struct choice representatives[REPRESENTATIVES_MAX];
     struct candidate *candidates = NULL;
-    const int count = product_candidates(problem, NULL, list->glob, &candidates);
+    const int count = runnable_candidates(problem, NULL, list->glob, &candidates);
     const int kind_count = cases_representatives(problem, representatives);
     struct kind kind = kind_of(&representatives[draw_below(&list->random, kind_count)]);
     if (strstr(kind.text, "portable"))

@@ -11,7 +11,7 @@ struct stage {
     const struct test_case *test;
     FILE *details;
     struct operands operands[2];
-    struct product products[2];
+    struct runnable runnables[2];
     CUgraphExec graph;
 };
 
@@ -33,9 +33,9 @@ static gemmd_status run_checked(struct stage *stage, int which)
 {
     TRY(operands_reset_output(&stage->operands[which]));
     TRY(while_doing(session_wait(), "making the operands")); /* also what `constant` promises */
-    TRY(product_enqueue(&stage->products[which], 0, session.stream));
+    TRY(runnable_enqueue(&stage->runnables[which], 0, session.stream));
     TRY(judge(stage, &stage->operands[which]));
-    return product_check_guards(&stage->products[which]);
+    return runnable_check_guards(&stage->runnables[which]);
 }
 
 static gemmd_status expect_digest(const struct stage *stage, uint64_t expected)
@@ -63,7 +63,7 @@ static gemmd_status capture(struct stage *stage, gemmd_status (*enqueue)(struct 
 
 static gemmd_status enqueue_once(struct stage *stage)
 {
-    return product_enqueue(&stage->products[0], 0, session.stream);
+    return runnable_enqueue(&stage->runnables[0], 0, session.stream);
 }
 
 static gemmd_status run_alone(struct stage *stage)
@@ -72,8 +72,8 @@ static gemmd_status run_alone(struct stage *stage)
     uint64_t digest = 0;
     TRY(run_checked(stage, 0));
     if (!problem_uses(problem, OPERAND_D))
-        return stage->products[0].plan.launch_count ? FAIL(GEMMD_ERROR_DEVICE, "an empty D has launches")
-                                                    : GEMMD_OK;
+        return stage->runnables[0].plan.launch_count ? FAIL(GEMMD_ERROR_DEVICE, "an empty D has launches")
+                                                     : GEMMD_OK;
     TRY(operands_digest(&stage->operands[0], &digest));
     TRY(capture(stage, enqueue_once));
     for (int replay = 0; replay < GRAPH_REPLAYS; replay++) {
@@ -100,11 +100,11 @@ static struct operands chain_step(const struct stage *stage, int step)
 static gemmd_status enqueue_step(const struct stage *stage, int step)
 {
     const struct operands operands = chain_step(stage, step);
-    struct product product = stage->products[step % 2];
-    const struct product *first = &stage->products[0], *second = &stage->products[1];
-    product.workspace =
+    struct runnable runnable = stage->runnables[step % 2];
+    const struct runnable *first = &stage->runnables[0], *second = &stage->runnables[1];
+    runnable.workspace =
         first->workspace.bytes > second->workspace.bytes ? first->workspace : second->workspace;
-    return product_launch(&product, operands_arguments(&operands, 0), session.stream);
+    return runnable_launch(&runnable, operands_arguments(&operands, 0), session.stream);
 }
 
 static gemmd_status enqueue_chain(struct stage *stage)
@@ -162,8 +162,8 @@ static gemmd_status harvest(const struct operands *operands, uint64_t *digest)
 static gemmd_status contend(struct stage *stage, CUstream other, uint64_t expected)
 {
     for (int set = 0; set < CONTENDING_SETS; set++) {
-        TRY(product_enqueue(&stage->products[0], set, session.stream));
-        TRY(product_enqueue(&stage->products[1], set, other));
+        TRY(runnable_enqueue(&stage->runnables[0], set, session.stream));
+        TRY(runnable_enqueue(&stage->runnables[1], set, other));
     }
     TRY(CUDA(cuStreamSynchronize, other));
     for (int which = 0; which < 2; which++) {
@@ -183,7 +183,7 @@ static gemmd_status run_contending(struct stage *stage)
         TRY(CUDA(cuStreamCreate, &other, CU_STREAM_NON_BLOCKING));
     TRY(run_checked(stage, 0));
     for (int set = 0; set < CONTENDING_SETS; set++) {
-        TRY(product_enqueue(&stage->products[0], set, session.stream));
+        TRY(runnable_enqueue(&stage->runnables[0], set, session.stream));
         TRY(session_wait());
     }
     TRY(harvest(&stage->operands[0], &expected));
@@ -214,7 +214,7 @@ static gemmd_status set_stage(struct stage *stage, int patience_seconds)
                                    test->script == SCRIPT_CONTENDING ? &test->step : &test->second};
     const int count = test->script == SCRIPT_ALONE ? 1 : 2;
     for (int i = 0; i < count; i++)
-        TRY(product_create(&steps[i]->problem, &test->limits, &steps[i]->choice, &stage->products[i]));
+        TRY(runnable_create(&steps[i]->problem, &test->limits, &steps[i]->choice, &stage->runnables[i]));
     alarm((unsigned)patience_seconds); /* not before: loading PTX is slow */
     for (int i = 0; i < count; i++) {
         struct operands *operands = &stage->operands[i];
@@ -222,7 +222,7 @@ static gemmd_status set_stage(struct stage *stage, int patience_seconds)
         operands->in_place = test->in_place;
         if (test->sum_error > 0)
             operands->tolerance.sum = test->sum_error;
-        stage->products[i].operands = operands;
+        stage->runnables[i].operands = operands;
     }
     return GEMMD_OK;
 }
@@ -241,7 +241,7 @@ gemmd_status script_run(const struct test_case *test, int patience_seconds, FILE
     if (stage.graph)
         (void)CUDA_RAW(cuGraphExecDestroy, stage.graph);
     for (int i = 0; i < 2; i++) {
-        product_destroy(&stage.products[i]);
+        runnable_destroy(&stage.runnables[i]);
         operands_destroy(&stage.operands[i]);
     }
     alarm(0);

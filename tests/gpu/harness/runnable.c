@@ -1,4 +1,4 @@
-#include "tests/gpu/harness/product.h"
+#include "tests/gpu/harness/runnable.h"
 
 #include <fnmatch.h>
 #include <string.h>
@@ -6,8 +6,8 @@
 #include "tests/gpu/harness/session.h"
 #include "tests/gpu/harness/store.h"
 
-gemmd_status product_want(const struct problem *problem, const struct plan_limits *limits,
-                          const struct choice *choice)
+gemmd_status runnable_want(const struct problem *problem, const struct plan_limits *limits,
+                           const struct choice *choice)
 {
     struct plan plan;
     oracle_want(problem->operands[OPERAND_A].type);
@@ -17,39 +17,40 @@ gemmd_status product_want(const struct problem *problem, const struct plan_limit
     return GEMMD_OK;
 }
 
-gemmd_status product_create(const struct problem *problem, const struct plan_limits *limits,
-                            const struct choice *choice, struct product *product)
+gemmd_status runnable_create(const struct problem *problem, const struct plan_limits *limits,
+                             const struct choice *choice, struct runnable *runnable)
 {
-    product->workspace = (struct buffer){0};
+    runnable->workspace = (struct buffer){0};
     TRY(oracle_load(problem->operands[OPERAND_A].type));
-    TRY(planner_lay_out(problem, &session.gpu, limits, choice, &product->plan));
-    for (uint32_t i = 0; i < product->plan.launch_count; i++)
-        TRY(store_load(product->plan.launches[i].kernel, &product->functions[i]));
-    return buffer_create((int64_t)product->plan.workspace_bytes, PLAN_WORKSPACE_ALIGNMENT, 1,
-                         &product->workspace);
+    TRY(planner_lay_out(problem, &session.gpu, limits, choice, &runnable->plan));
+    for (uint32_t i = 0; i < runnable->plan.launch_count; i++)
+        TRY(store_load(runnable->plan.launches[i].kernel, &runnable->functions[i]));
+    return buffer_create((int64_t)runnable->plan.workspace_bytes, PLAN_WORKSPACE_ALIGNMENT, 1,
+                         &runnable->workspace);
 }
 
-void product_destroy(struct product *product)
+void runnable_destroy(struct runnable *runnable)
 {
-    buffer_destroy(&product->workspace);
+    buffer_destroy(&runnable->workspace);
 }
 
-gemmd_status product_launch(const struct product *product, struct launch_arguments arguments, CUstream stream)
+gemmd_status runnable_launch(const struct runnable *runnable, struct launch_arguments arguments,
+                             CUstream stream)
 {
-    arguments.workspace = buffer_address(&product->workspace, 0);
-    return launch_plan(&product->plan, product->functions, &arguments, stream);
+    arguments.workspace = buffer_address(&runnable->workspace, 0);
+    return launch_plan(&runnable->plan, runnable->functions, &arguments, stream);
 }
 
-gemmd_status product_enqueue(void *context, int set, CUstream stream)
+gemmd_status runnable_enqueue(void *context, int set, CUstream stream)
 {
-    const struct product *product = context;
-    return product_launch(product, operands_arguments(product->operands, set), stream);
+    const struct runnable *runnable = context;
+    return runnable_launch(runnable, operands_arguments(runnable->operands, set), stream);
 }
 
-gemmd_status product_check_guards(const struct product *product)
+gemmd_status runnable_check_guards(const struct runnable *runnable)
 {
-    const long long bytes = (long long)product->plan.workspace_bytes;
-    const struct view view = {buffer_address(&product->workspace, 0),
+    const long long bytes = (long long)runnable->plan.workspace_bytes;
+    const struct view view = {buffer_address(&runnable->workspace, 0),
                               1,
                               1,
                               bytes,
@@ -60,13 +61,13 @@ gemmd_status product_check_guards(const struct product *product)
                               .parts = 1,
                               .part_bytes = 1};
     struct verdict verdict = {0};
-    TRY(oracle_check_guards(view, product->workspace.base, product->workspace.bytes, &verdict));
+    TRY(oracle_check_guards(view, runnable->workspace.base, runnable->workspace.bytes, &verdict));
     if (verdict.trampled == 0)
         return GEMMD_OK;
     return FAIL(GEMMD_ERROR_DEVICE,
                 "%llu bytes were written outside the workspace of %lld, from %lld to %lld", verdict.trampled,
-                bytes, (long long)~verdict.trampled_least - product->workspace.lead,
-                (long long)verdict.trampled_most - product->workspace.lead);
+                bytes, (long long)~verdict.trampled_least - runnable->workspace.lead,
+                (long long)verdict.trampled_most - runnable->workspace.lead);
 }
 
 struct gathering {
@@ -92,8 +93,8 @@ static int by_estimate(const void *left, const void *right)
     return order ? order : a->choice.slices - b->choice.slices;
 }
 
-int product_candidates(const struct problem *problem, const struct plan_limits *limits, const char *glob,
-                       struct candidate **candidates)
+int runnable_candidates(const struct problem *problem, const struct plan_limits *limits, const char *glob,
+                        struct candidate **candidates)
 {
     struct gathering gathering = {.glob = glob};
     planner_candidates(problem, &session.gpu, limits ? limits : &(struct plan_limits){0}, gather, &gathering);

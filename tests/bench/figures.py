@@ -1,0 +1,94 @@
+"""Draws a race's chart, and prints its Markdown tables.
+
+python3 tests/bench/figures.py build/bench/race.tsv --chart docs/race.svg
+"""
+
+import argparse
+import math
+from pathlib import Path
+
+from tables import Row, Table, figure, size
+from targets import constant_ratio, race_results, ratio, verdict
+
+AHEAD, BEHIND, INK = "#1b7f5c", "#c2410c", "#333333"
+
+
+def markdown(header: list[str], lines: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, ["---"] * len(header), *lines])
+
+
+def shown(value: float, style: str) -> str:
+    return "" if math.isnan(value) else format(value, style)
+
+
+def row_cells(row: Row) -> list[str]:
+    share = shown(figure(row, "limit_us") / figure(row, "us"), ".0%")
+    return [
+        row["group"],
+        row["type"],
+        f"{row['a']}, {row['b']}",
+        size(row).replace("x", "\N{MULTIPLICATION SIGN}"),
+        shown(figure(row, "cublaslt_us"), ".1f"),
+        shown(figure(row, "us"), ".1f"),
+        shown(ratio(row), ".2f") or "failed",
+        shown(constant_ratio(row), ".2f"),
+        shown(figure(row, "tflops"), ".0f"),
+        share and f"{share} of {row['limit']}",
+    ]
+
+
+def tables(table: Table) -> str:
+    targets = [
+        [name, str(count), f"{value:.3f}", f"{aim:.2f}", verdict(value >= aim).lower()]
+        for name, count, value, aim in race_results(table.rows)
+    ]
+    header = ["Group", "Type", "A, B", "m, n, k, batch", "cuBLASLt, µs", "gemmd, µs", "Ratio", "B constant"]
+    return "\n\n".join(
+        [
+            *table.comments,
+            markdown(["Rows", "Count", "Ratio", "Target", "Outcome"], targets),
+            markdown([*header, "TFLOP/s", "Hardware limit"], [row_cells(row) for row in table.rows]),
+        ]
+    )
+
+
+def draw(table: Table, path: Path) -> None:
+    """One bar a row, from a ratio of 1, on a logarithmic scale so that a loss looks as large as a like gain."""
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    rows = [row for row in table.rows if not math.isnan(ratio(row))]
+    ratios = [ratio(row) for row in rows]
+    names = [f"{row['group']}  {row['type']} {row['a'][0]}{row['b'][0]}  {size(row)}" for row in rows]
+    with rc_context({"font.size": 8, "svg.fonttype": "none", "svg.hashsalt": "gemmd", "text.color": INK}):
+        chart = Figure(figsize=(8, 1.2 + 0.17 * len(rows)), layout="constrained")
+        axes = chart.add_subplot(
+            xscale="log", xlabel="cuBLASLt's time over gemmd's: right of 1, gemmd is faster"
+        )
+        colours = [AHEAD if value >= 1 else BEHIND for value in ratios]
+        bars = axes.barh(range(len(rows)), [value - 1 for value in ratios], left=1, color=colours)
+        axes.bar_label(bars, [f"{value:.2f}" for value in ratios], padding=2)
+        axes.axvline(1, color=INK, linewidth=0.8)
+        ticks = [0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4, 6, 8]
+        axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+        axes.set_yticks(range(len(rows)), names)
+        axes.set(xlim=(min([1, *ratios]) / 1.2, max([1, *ratios]) * 1.2), ylim=(len(rows), -1))
+        axes.minorticks_off()
+        axes.spines[["top", "right"]].set_visible(False)
+        chart.suptitle(" ".join(table.comments), fontsize=7)
+        chart.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("race", type=Path, help="the TSV that kernel-bench wrote")
+    parser.add_argument("--chart", type=Path, help="an .svg or .png to write; needs matplotlib")
+    arguments = parser.parse_args()
+    table = Table.parse(arguments.race.read_text())
+    print(tables(table))
+    if arguments.chart:
+        draw(table, arguments.chart)
+
+
+if __name__ == "__main__":
+    main()

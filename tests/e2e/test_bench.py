@@ -1,0 +1,96 @@
+"""The benchmarks' own logic. No figure here says anything about speed."""
+
+import sys
+
+import pytest
+
+from support import BUILD, ROOT, run
+
+needs_programs = pytest.mark.skipif(
+    not (BUILD / "bench/kernel-bench").exists(), reason="needs cuBLASLt to build"
+)
+
+RACE = """\
+# made-up figures
+group\ttype\ta\tb\tm\tn\tk\tbatch\tcublaslt_us\tus\tconstant_b_us\tgelu_us\ttflops\tlimit_us\tlimit\tkernel
+decode\tbf16\trow\tcol\t1\t64\t64\t1\t40\t10\t5\t-\t1\t5\tmemory\tsm90_a
+decode\tbf16\trow\tcol\t2\t64\t64\t1\t10\t20\t20\t-\t1\t5\tmemory\tsm90_a
+batched\tbf16\trow\tcol\t8\t8\t8\t2\t90\t10\t-\t-\t1\t-\t-\tsm90_a
+batched\tbf16\trow\tcol\t8\t8\t8\t3\t10\t-\t-\t-\t-\t-\t-\tFAILED
+"""
+
+
+def script(name, *arguments, **options):
+    return run(sys.executable, ROOT / "tests/bench" / name, *arguments, **options)
+
+
+@pytest.fixture
+def bench(tmp_path):
+    shapes = tmp_path / "shapes.csv"
+    shapes.write_text("group,type,a,b,m,n,k\ndecode,bf16,row,col,1,16,64\n")
+
+    def run_mode(mode, gpus, *arguments, **options):
+        output = tmp_path / "table.tsv"
+        flags = ["--fake", "--no-rival", "--rounds=1", "--shapes", shapes, "-o", output]
+        done = script("kernels.py", mode, *flags, *arguments, env=gpus.env, **options)
+        header, *rows = (line.split("\t") for line in output.read_text().splitlines()[1:])
+        return done, [dict(zip(header, row, strict=True)) for row in rows]
+
+    return run_mode
+
+
+def test_means_are_geometric_and_a_failed_row_misses_its_target(tmp_path):
+    (tmp_path / "race.tsv").write_text(RACE)
+    text = script("figures.py", tmp_path / "race.tsv").stdout
+    assert "| decode | 2 | 1.414 | 1.06 | met |" in text
+    assert "| decode, B constant | 2 | 2.000 | 1.10 | met |" in text
+    assert "| batched | 2 | nan | 1.00 | missed |" in text
+    assert "| all listed rows, the least | 4 | nan | 0.92 | missed |" in text
+    assert "| 40.0 | 10.0 | 4.00 | 8.00 | 1 | 50% of memory |" in text
+
+
+def test_the_chart_shows_losses_too(tmp_path):
+    pytest.importorskip("matplotlib")
+    (tmp_path / "race.tsv").write_text(RACE)
+    script("figures.py", tmp_path / "race.tsv", "--chart", tmp_path / "race.svg")
+    chart = (tmp_path / "race.svg").read_text()
+    assert ">0.50<" in chart and ">4.00<" in chart
+
+
+@needs_programs
+def test_a_race_gives_the_time_of_one_product(bench, fake_gpus):
+    _, (row,) = bench("race", fake_gpus("9.0"))
+    assert float(row["us"]) == float(row["constant_b_us"]) == 1000 * int(row["launches"])  # the fake's clock
+
+
+@needs_programs
+def test_a_wrong_result_is_not_timed(bench, fake_gpus):
+    done, (row,) = bench("race", fake_gpus("9.0", arithmetic=False), status=1)
+    assert (row["us"], row["kernel"]) == ("-", "FAILED")
+    assert "16 of 16 wrong" in done.stderr
+
+
+@needs_programs
+def test_a_survey_goes_on_without_a_kernel_that_faults(bench, fake_gpus):
+    gpus = fake_gpus("9.0")
+    gpus.fail("kernel", 700, after=1)
+    done, rows = bench("survey", gpus, "--best=3", status=1)
+    assert "crashed" in done.stderr
+    assert [row["chosen"] for row in rows] == ["1", "0"]
+    assert "listed: 1 shapes, the choice takes 1.000 of the best time" in done.stdout
+
+
+@needs_programs
+def test_the_service_benchmark_verifies_and_reports_its_rows(fake_gpus):
+    flags = ["--no-rival", "--side=64", "--percent=2", "--parts", "launch", "beside-large", "crowd"]
+    gpus = fake_gpus("9.0")
+    rows = script("service.py", *flags, env={**gpus.env, "PYTHONPATH": ROOT / "tests"}).stdout.splitlines()[
+        2:
+    ]
+    assert [row.split("|")[2].strip() for row in rows] == [
+        "cublasLtMatmul",
+        "cublasLtMatmul",
+        "",
+        "merging off",
+    ]
+    assert not gpus.violations()

@@ -1,0 +1,61 @@
+"""The GPU test program on the fake driver. That tests the planner, the launcher and the program, and no kernel."""
+
+import re
+
+import pytest
+
+from support.fake_gpus import CRASH, HANG
+from support.kernel_tests import HOPPER_FAMILIES, TYPES, kernel_tests, passed, reached
+
+TINY = ["--largest=1", "--kernels=portable_f32_*", "--problems=12", "--variants=2", "sweep"]
+
+
+def on_fake(gpus, *arguments, **options):
+    output = kernel_tests("--fake", "--patience=100", *arguments, env=gpus.env, **options)
+    assert not gpus.violations()
+    return output
+
+
+def test_random_problems_are_planned_and_launched_rightly(fake_gpus):
+    output = on_fake(fake_gpus("9.0"), "--largest=1", "--problems=700", "--variants=350", "sweep", "edges")
+    assert reached(output, "family") >= HOPPER_FAMILIES
+    assert reached(output, "type") >= TYPES
+
+
+@pytest.mark.parametrize("device", ["7.5", "8.6"])
+def test_older_gpus_get_plans_that_fit(fake_gpus, device):
+    output = on_fake(fake_gpus(device), "--largest=1", "--problems=300", "--variants=100", "sweep")
+    assert "sm80 data_parallel" in reached(output, "family")
+
+
+def test_large_clusters_fit_a_context_with_few_sms(fake_gpus):
+    gpus = fake_gpus("9.0")
+    gpus.env["FAKE_CUDA_CONTEXT_SMS"] = "32"
+    output = on_fake(gpus, "--largest=9", "--every=4", "clusters")
+    assert ", 32 SMs" in output
+    assert passed(output, "family") == {"sm90 stream_k": 3}
+    assert {(event["cluster"], event["grid"][0] <= 32) for event in gpus.events("launch")} == {
+        (4, True),
+        (8, True),
+        (16, True),
+    }
+
+
+def test_a_kernel_that_writes_nothing_fails(fake_gpus):
+    output = on_fake(fake_gpus("9.0", arithmetic=False), *TINY, status=1)
+    assert re.search(r"FAILED (\d+) of \1 wrong \(\1 unwritten", output)
+    assert "total: 0 passed" in output
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [(700, "FAILED cuStreamSynchronize"), (CRASH, "FAILED the process died"), (HANG, "it hung")],
+)
+def test_the_run_names_a_fault_and_goes_on(fake_gpus, fault, words):
+    gpus = fake_gpus("9.0")
+    gpus.fail("kernel", fault)
+    output = on_fake(gpus, *TINY, *["--patience=5"] * (fault == HANG), status=1)
+    assert words in output
+    assert re.search(r"total: \d+ passed, 1 failed", output)
+    assert output.count("# Fake GPU") == 1
+    assert len({event["pid"] for event in gpus.events("load")}) == 2
