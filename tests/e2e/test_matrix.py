@@ -7,10 +7,10 @@ from support.compilers import VERSIONS, nvrtc
 
 EVERYWHERE = {"sm_75", "sm_80", "sm_86", "sm_89", "sm_90"}
 CLAIMED = {
-    "11.8.89": EVERYWHERE,
-    "12.0.76": EVERYWHERE | {"sm_90a"},
-    "12.4.127": EVERYWHERE | {"sm_90a"},
-    "12.8.93": EVERYWHERE | {"sm_90a", "sm_100", "sm_120"},
+    "11.8.89": EVERYWHERE | {"sm_61"},
+    "12.0.76": EVERYWHERE | {"sm_61", "sm_90a"},
+    "12.4.127": EVERYWHERE | {"sm_61", "sm_90a"},
+    "12.8.93": EVERYWHERE | {"sm_61", "sm_90a", "sm_100", "sm_120"},
     "13.0.88": EVERYWHERE | {"sm_90a", "sm_100", "sm_120"},
 }
 
@@ -25,5 +25,6 @@ def test_every_family_builds_cleanly_for_every_compiler_and_target():
         families[compiler, target].add(family)
     assert set(families) == {(compiler, target) for compiler in CLAIMED for target in CLAIMED[compiler]}
     for (_, target), built in families.items():
-        assert built >= {"portable", "sm80"}
+        assert "portable" in built
+        assert ("sm80" in built) == (target != "sm_61")
         assert ("sm90" in built) == (target == "sm_90a")

@@ -14,8 +14,8 @@
 #include "proto/error.h"
 
 #define USAGE "usage: matrix [--full | --all] [--arch LIST] [--kernels GLOB] [--jobs N] [--list] NVRTC..."
-#define CLAIMED_TARGETS "7.5 8.0 8.6 8.9 9.0 9.0a 10.0 12.0"
-#define FURTHER_TARGETS "5.0 6.1 7.0 8.7 10.3 11.0 12.1 7.5+PTX 8.0+PTX 9.0+PTX"
+#define CLAIMED_TARGETS "6.1 7.5 8.0 8.6 8.9 9.0 9.0a 10.0 12.0"
+#define FURTHER_TARGETS "5.0 7.0 8.7 10.3 11.0 12.1 7.5+PTX 8.0+PTX 9.0+PTX"
 
 enum { EXIT_REPORTED = 3 };
 
