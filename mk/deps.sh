@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: deps.sh FOLDER build|test|lint...
+# Usage: deps.sh FOLDER build|test|lint|deb...
 # Installs what those jobs need and this machine lacks, and says so. Only Debian packages go outside FOLDER.
 set -eu
 deps=$1
@@ -99,6 +99,9 @@ for job; do
             libscalapack-openmpi-dev openmpi-bin systemd clang libclang-rt-dev
         need_requirements tests/requirements.txt
         for version in 11.8.89 12.0.76 12.4.127 12.8.93 13.0.88; do need_nvrtc $version; done
+        ;;
+    deb)
+        need_packages dpkg-dev
         ;;
     lint)
         need_packages clang-format clang-tidy libcmocka-dev

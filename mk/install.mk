@@ -47,6 +47,7 @@ uninstall:
 
 DEB_FOLDER ?= $(BUILD)
 deb: all
+	@command -v dpkg-shlibdeps >/dev/null || sh mk/deps.sh $(DEPS) deb
 	@rm -rf $(DEB_FOLDER)/deb
 	@$(MAKE) -o all install DESTDIR=$(DEB_FOLDER)/deb PREFIX=/usr SYSCONFDIR=/etc BUNDLED_NVRTC= \
 	    LIBDIR=/usr/lib/$(shell $(CC) -print-multiarch)

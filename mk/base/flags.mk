@@ -16,7 +16,7 @@ ALL_CFLAGS = $(SOURCE_FLAGS) -fPIC -fvisibility=hidden -ffunction-sections \
 ALL_LDFLAGS = -Wl,--as-needed,--gc-sections,-z,relro,-z,now,-z,noexecstack $(SANITIZERS) $(LDFLAGS)
 
 # The first of these files that the linker would find.
-find_library = $(firstword $(filter /%,$(foreach name,$(1),$(shell $(CC) -print-file-name=$(name)))))
+find_library = $(firstword $(filter /%,$(foreach name,$(1),$(shell $(CC) -print-file-name=$(name) 2>/dev/null))))
 
 # msgpack-c changed its name at 6.0, and libuv its archive's at 1.45. libgemmd always takes msgpack-c in.
 MSGPACK_STATIC := $(call find_library,libmsgpack-c.a libmsgpackc.a)
