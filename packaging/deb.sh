@@ -8,7 +8,7 @@ folder=$(realpath "$3")
 umask 022
 cd "$tree"
 
-binaries=$(find usr/bin usr/lib -type f \( -path 'usr/bin/*' -o -name 'lib*.so*' \))
+binaries=$(find "$tree/usr" -type f \( -path "$tree/usr/bin/*" -o -name 'lib*.so*' \))
 # shellcheck disable=SC2086
 strip --strip-unneeded $binaries
 find usr/share/man -type f -exec gzip -9n {} +

@@ -74,11 +74,12 @@ static CUresult repack_job(const struct run *run, const struct repack_job *job, 
     const gemmd_type type = split ? GEMMD_BF16 : spec->form == FORM_WIDEN ? GEMMD_F16 : spec->input;
     const int64_t bytes = dtype_bytes(type), batches = job->tiles / (job->tiles_across * job->tiles_down);
     const int64_t length = (int64_t)job->length << (split && dtype_is_complex(spec->input));
-    const int64_t chunks = (length * bytes + CHUNK_BYTES - 1) / CHUNK_BYTES;
+    const int64_t chunk_bytes = spec->form == FORM_WIDEN ? 2 * CHUNK_BYTES : CHUNK_BYTES; /* as written */
+    const int64_t chunks = (length * bytes + chunk_bytes - 1) / chunk_bytes;
     const struct shape shape = {batches * (split ? SPLIT_PARTS : 1), (int64_t)job->lines << (job->embed != 0),
-                                chunks * CHUNK_BYTES / bytes};
+                                chunks * chunk_bytes / bytes};
     ASSUME(run,
-           job->to % CHUNK_BYTES == 0 && job->pitch % CHUNK_BYTES == 0 && job->pitch >= chunks * CHUNK_BYTES);
+           job->to % CHUNK_BYTES == 0 && job->pitch % CHUNK_BYTES == 0 && job->pitch >= chunks * chunk_bytes);
     ASSUME(run, (int64_t)job->tiles_across << job->across_log2 >= chunks);
     ASSUME(run, (int64_t)job->tiles_down * (REPACK_CHUNKS >> job->across_log2) >= job->lines);
 
@@ -90,7 +91,7 @@ static CUresult repack_job(const struct run *run, const struct repack_job *job, 
     if (!setting("FAKE_CUDA_ARITHMETIC", 1))
         return CUDA_SUCCESS;
     for (int64_t line = 0; line < shape.batches * shape.rows; line++)
-        memset(to.data + line * job->pitch, 0, (size_t)chunks * CHUNK_BYTES);
+        memset(to.data + line * job->pitch, 0, (size_t)chunks * chunk_bytes);
     for (int64_t line = 0; line < batches * job->lines; line++)
         for (int64_t i = 0; i < job->length; i++)
             *unfit |= !repack_element(spec, job, &from, &to, line / job->lines, line % job->lines, i);
