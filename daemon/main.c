@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -14,7 +15,20 @@
 #include "daemon/supervisor/children.h"
 #include "daemon/supervisor/supervisor.h"
 
-enum { EXIT_USAGE = 2 };
+enum { EXIT_USAGE = 2, MEMORY_TRIES = 20, MEMORY_PAUSE_MS = 50 };
+
+/* libuv aborts, saying nothing, if its table of descriptors cannot grow. A shortage may pass. */
+static void *patient_realloc(void *memory, size_t size)
+{
+    for (int tries = 0; tries < MEMORY_TRIES; tries++) {
+        void *grown = realloc(memory, size);
+        if (grown)
+            return grown;
+        uv_sleep(MEMORY_PAUSE_MS);
+    }
+    log_error("out of memory for the event loop");
+    _exit(EXIT_FAILURE);
+}
 
 static void prepare_process(void)
 {
@@ -22,6 +36,7 @@ static void prepare_process(void)
     for (int standard = 0; standard <= STDERR_FILENO; standard++)
         if (fcntl(standard, F_GETFD) < 0)
             open("/dev/null", O_RDWR);
+    uv_replace_allocator(malloc, patient_realloc, calloc, free);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     struct rlimit files;

@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
@@ -18,6 +19,7 @@ void *__libc_realloc(void *memory, size_t size);
 void *__libc_memalign(size_t alignment, size_t size);
 
 static atomic_long *countdown;
+static bool in_glob;
 
 __attribute__((constructor)) static void open_countdown(void)
 {
@@ -30,10 +32,19 @@ __attribute__((constructor)) static void open_countdown(void)
     close(file);
 }
 
+/* glibc 2.36's own glob frees twice when one of its allocations fails. */
+int glob(const char *pattern, int flags, int (*on_error)(const char *, int), glob_t *matches)
+{
+    in_glob = true;
+    const int result = ((__typeof__(&glob))dlsym(RTLD_NEXT, "glob"))(pattern, flags, on_error, matches);
+    in_glob = false;
+    return result;
+}
+
 static bool fails(const void *caller)
 {
     Dl_info object;
-    if (!countdown || *countdown <= 0 || !dladdr(caller, &object))
+    if (!countdown || in_glob || *countdown <= 0 || !dladdr(caller, &object))
         return false;
     const char *name = basename(object.dli_fname);
     if (strcmp(name, "gemmd") != 0 && !strstr(name, "libc.so") && !strstr(name, "libuv.so"))
