@@ -1,10 +1,13 @@
 #include "daemon/worker/gemm.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "daemon/worker/quick.h"
 #include "daemon/worker/session.h"
 #include "proto/dtype.h"
+
+enum { WORKSPACE_ALLOWANCE_BYTES = 256 << 20 };
 
 static gemmd_status find_tensor(uint64_t handle, struct tensor_shape *shape, void *session)
 {
@@ -97,6 +100,17 @@ static void stop_compile_clock(struct job *job)
     job->compiling_since = 0;
 }
 
+/* Workspaces belong to lanes and are charged to nobody, but one user's cannot be of just any size. */
+static gemmd_status check_workspace(const struct routine *routine)
+{
+    const int64_t most = MAX(resource_limit(RESOURCE_DEVICE), WORKSPACE_ALLOWANCE_BYTES);
+    if (routine->workspace_bytes <= (uint64_t)most)
+        return GEMMD_OK;
+    return FAIL(GEMMD_ERROR_LIMIT,
+                "%s needs a workspace of %" PRIu64 " bytes, and the limit device_bytes allows %" PRId64,
+                routine->kernel, routine->workspace_bytes, most);
+}
+
 bool gemm_prepare(struct job *job, const struct problem *part, struct routine *routine)
 {
     const struct wishes wishes = gemm_wishes(job);
@@ -107,7 +121,7 @@ bool gemm_prepare(struct job *job, const struct problem *part, struct routine *r
         job_park(job);
         return false;
     }
-    if (!job_check(job, status))
+    if (!job_check(job, status == GEMMD_OK ? check_workspace(routine) : status))
         return false;
     /* The first step is the typical one. */
     if (!job->pipeline.launched)

@@ -43,7 +43,8 @@ struct job {
     struct tensor *tensor; /* that is being put or read */
     struct marker clearing;
     bool quick;
-    struct problem part; /* a quick product, as it lies on the device */
+    struct problem part;          /* a quick product, as it lies on the device */
+    const struct tensor *weights; /* its B, if it could share a launch */
     struct cut cut;
     struct pipeline pipeline;
     struct transfers transfers;

@@ -77,11 +77,12 @@ bool quick_suits(struct job *job)
     uint64_t addresses[OPERAND_COUNT];
     const struct step whole = cut_step(&job->cut, 0);
     job->part = gemm_place_step(job, &whole, addresses);
+    job->weights = merge_weights(job);
     struct bundle alone;
     alone.jobs[0] = job;
     alone.count = 1;
     lay_out(&alone);
-    return alone.bytes <= MIN(merge_weights(job) ? MERGEABLE_BYTES_MAX : LONE_BYTES_MAX, lane_bytes);
+    return alone.bytes <= MIN(job->weights ? MERGEABLE_BYTES_MAX : LONE_BYTES_MAX, lane_bytes);
 }
 
 /* Copies one job's share of an operand, which starts at row `row` of the bundle. */
@@ -200,7 +201,7 @@ static void gather(struct bundle *bundle, uint64_t summation)
     int64_t rows = leader->part.m;
     for (struct job *job = TAILQ_NEXT(leader, in_queue); job && bundle->count < MERGE_JOBS_MAX;
          job = TAILQ_NEXT(job, in_queue)) {
-        if (merge_weights(job) == bundle->weights && rows + job->part.m <= MERGE_ROWS_MAX &&
+        if (job->weights == bundle->weights && rows + job->part.m <= MERGE_ROWS_MAX &&
             merge_matches(leader, job) && sums_as(job, summation)) {
             bundle->jobs[bundle->count++] = job;
             rows += job->part.m;
@@ -230,7 +231,7 @@ static bool fill(struct bundle *bundle, struct job *leader, struct routine *rout
         return false;
     bundle->jobs[0] = leader;
     bundle->count = 1;
-    bundle->weights = routine->summation ? merge_weights(leader) : NULL;
+    bundle->weights = routine->summation ? leader->weights : NULL;
     if (bundle->weights && TAILQ_NEXT(leader, in_queue)) {
         const uint64_t summation = routine->summation;
         gather(bundle, summation);
@@ -248,7 +249,7 @@ static bool fill(struct bundle *bundle, struct job *leader, struct routine *rout
  * as full, and a third never. Nothing waits for weights that are idle. */
 static bool should_wait(const struct job *job)
 {
-    const struct tensor *weights = merge_weights(job);
+    const struct tensor *weights = job->weights;
     int launches = 0, running = 0, queued = 0;
     for (int index = 0; weights && index < lane_count; index++) {
         if (lanes[index].busy && lanes[index].bundle.weights == weights) {
@@ -257,7 +258,7 @@ static bool should_wait(const struct job *job)
         }
     }
     for (; launches == 1 && job && queued < running; job = TAILQ_NEXT(job, in_queue))
-        queued += job->sources[OPERAND_B].tensor == weights;
+        queued += job->weights == weights;
     return launches > 1 || queued < running;
 }
 

@@ -20,7 +20,7 @@ struct region {
 };
 
 /* Leaves the descriptor open. */
-gemmd_status region_map(struct user *user, int descriptor, int64_t bytes, struct region **region);
+gemmd_status region_map(struct user *user, int descriptor, int64_t bytes, struct region **mapped);
 struct region *region_hold(struct region *region);
 void region_drop(struct region *region); /* accepts NULL */
 

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "daemon/log.h"
@@ -196,7 +197,7 @@ static void hang_up(struct session *session)
 static bool is_full(const struct session *session)
 {
     return is_clogged(session->unread) ||
-           session->job_count - REFUSALS_MAX >= resource_limit(RESOURCE_REQUESTS);
+           session->job_count - REFUSALS_MAX >= MAX(limits()->requests, session->promised_requests);
 }
 
 static bool take_one_step(struct session *session)
@@ -220,8 +221,10 @@ static void advance(struct session *session)
         continue;
     session->advancing = false;
 
-    if (worker.draining && !session->job_count && !session->unread)
-        hang_up(session);
+    /* From then on the client's sends fail. What it has sent is still read and refused, and then the
+     * connection ends, so no request is left in doubt. */
+    if (worker.draining && session->peer && !session->job_count && !session->unread)
+        shutdown(peer_wire(session->peer)->socket, SHUT_RD);
     if (!session->peer && !session->job_count)
         destroy(session);
     else if (session->peer && is_full(session))
@@ -393,6 +396,7 @@ static void greet(struct session *session)
 {
     const struct link_setup *setup = &worker.setup;
     apply_frame_limit(session);
+    session->promised_requests = limits()->requests;
     struct welcome welcome = {.gpu = device->is_gpu,
                               .frame_bytes = (int64_t)peer_wire(session->peer)->frame_limit,
                               .requests = limits()->requests,

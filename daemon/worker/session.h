@@ -15,6 +15,7 @@ struct session {
 
     struct job_queue jobs; /* that have not been answered */
     int64_t job_count;
+    int64_t promised_requests; /* the limit in its greeting: a reload must not stop its "moved" being read */
     bool advancing;
     int64_t receiving; /* bytes charged for the frame that is arriving */
     int64_t unread;    /* bytes charged for replies that the socket has not taken */

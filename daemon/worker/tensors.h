@@ -14,7 +14,7 @@ struct tensor {
 };
 
 /* Its memory holds another's bytes until it has been written or cleared. */
-gemmd_status tensor_create(struct user *user, const gemmd_tensor_info *info, struct tensor **tensor);
+gemmd_status tensor_create(struct user *user, const gemmd_tensor_info *info, struct tensor **created);
 struct tensor *tensor_hold(struct tensor *tensor);
 void tensor_drop(struct tensor *tensor); /* accepts NULL */
 

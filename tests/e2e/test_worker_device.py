@@ -74,6 +74,14 @@ def test_a_long_product_leaves_turns_for_small_ones(start, fake_gpus):
         assert device_status(daemon)["requests_in_flight"] == 1
 
 
+def test_a_named_kernel_cannot_take_any_workspace_that_it_likes(start):
+    with Client(start("device_bytes=128M")) as client:
+        a, b = {"type": "f16", "region": client.region(16 * MIB)[0]}, {"region": client.region(16 * MIB)[0]}
+        kernel = verify(client, SMALL)["kernel"]
+        with refused("limit: .*workspace"):
+            client.call("gemm", m=1024, n=1024, k=8192, a=a, b=b, kernel=kernel, slices=128)
+
+
 def test_running_out_of_gpu_memory_fails_one_request(start):
     daemon = start()
     with Client(daemon) as client:

@@ -63,6 +63,14 @@ def test_the_cpu_crosses_its_own_tiles(cpu_daemon, rng):
             verify(client, random_product(rng, kind, m, n, k), "region", layouts={"d": "column"})
 
 
+def test_the_cpu_works_without_openblas(start_daemon, tmp_path, rng):
+    (tmp_path / "libopenblas.so.0").touch()
+    with Client(start_daemon(env={"LD_LIBRARY_PATH": tmp_path})) as client:
+        for kind in [*TYPES] * 3:
+            product = random_product(rng, kind, 9, 11, 13)
+            assert verify(client, product, **random_arrangement(rng, product))["kernel"] == "cpu_loops"
+
+
 def test_s32_sums_wrap(cpu_daemon):
     a = np.full((1, 3), 2**30 + 1, np.int32)
     with Client(cpu_daemon) as client:

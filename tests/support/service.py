@@ -1,4 +1,4 @@
-"""Regions, tensors and streamed operands over the raw protocol, so that a test decides where each operand lies
+"""Regions, tensors and streamed operands over the raw protocol, so that a test decides where operands lie
 and when a move is answered."""
 
 import contextlib

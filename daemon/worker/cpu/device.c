@@ -8,8 +8,9 @@
 #include "daemon/worker/cpu/product.h"
 #include "daemon/worker/worker.h"
 
-/* Work that takes less time than waking a thread is done at once, if its lane is idle. */
-enum { AT_ONCE_BYTES = 256 << 10, AT_ONCE_TERMS = 1 << 18, AT_ONCE_OUTPUTS = 1 << 12, ALIGNMENT = 256 };
+/* Work that takes less time than waking a thread is done at once, if its lane is idle. With more terms,
+ * OpenBLAS would want its threads, and so wait for any large product that has them. */
+enum { AT_ONCE_BYTES = 256 << 10, AT_ONCE_TERMS = 1 << 15, AT_ONCE_OUTPUTS = 1 << 12, ALIGNMENT = 256 };
 
 struct task {
     STAILQ_ENTRY(task) link;

@@ -167,11 +167,18 @@ static void combine_integer(const struct problem *problem, struct terms *terms, 
     }
 }
 
+static double complex complex_of(const double parts[2])
+{
+    double complex number;
+    memcpy(&number, parts, sizeof number);
+    return number;
+}
+
 /* A real factor leaves the parts apart, so that an infinity in one does not make the other NaN. */
 static double complex times(const double factor[2], const double *value)
 {
-    const double complex number = CMPLX(value[0], value[1]);
-    return factor[1] == 0 ? factor[0] * number : CMPLX(factor[0], factor[1]) * number;
+    const double complex number = complex_of(value);
+    return factor[1] == 0 ? factor[0] * number : complex_of(factor) * number;
 }
 
 static void combine_complex(const struct problem *problem, struct terms *terms, int count)

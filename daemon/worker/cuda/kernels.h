@@ -23,12 +23,12 @@ struct kernel {
 
 /* Gives the kernel if it is loaded. Otherwise asks for it and gives GEMMD_ERROR_TIMEOUT, unless that has been
  * tried, and has failed, since the request came. `name` must be in the catalogue. */
-gemmd_status kernels_require(const char *name, const struct wishes *wishes, struct kernel **kernel);
+gemmd_status kernels_require(const char *name, const struct wishes *wishes, struct kernel **found);
 /* All of a plan's, at once. */
 gemmd_status kernels_require_all(const struct plan *plan, const struct wishes *wishes,
                                  struct kernel *kernels[PLAN_LAUNCHES_MAX]);
 /* Whether a request that came at `since` had to wait for a compiler. */
-gemmd_cache kernels_outcome(struct kernel *const *kernels, uint32_t count, uint64_t since);
+gemmd_cache kernels_outcome(struct kernel *const *kernels, uint32_t kernel_count, uint64_t since);
 
 void kernels_receive(const struct link_cubin *cubin, struct link_tail tail);
 
