@@ -1,14 +1,20 @@
 #include "daemon/doctor.h"
 
 #include <jansson.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/time.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "cache/cache.h"
 #include "daemon/probe.h"
 #include "proto/error.h"
 
-enum { DOCTOR_FORMAT = 1 };
+enum { DOCTOR_FORMAT = 1, DEFAULT_SECONDS = 60 };
 
 #define SEVERITY_ERROR "error"     /* a GPU goes unused, or the daemon would not start */
 #define SEVERITY_WARNING "warning" /* it works, but more slowly than it could */
@@ -174,15 +180,50 @@ static json_t *examine(const struct doctor_settings *settings, struct findings *
                      "gpus", gpus, "compilers", compilers, "cache", cache, "problems", findings->problems);
 }
 
+/* In a child, because a broken driver may crash or hang its caller, and that is when a doctor is wanted. */
+static bool probe_apart(const struct probe_request *request, int seconds, int output,
+                        struct probe_report *report)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends) != 0)
+        return false;
+    const pid_t child = fork();
+    if (child == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        close(output);
+        probe_machine(request, report);
+        _exit(!role_write(ends[1], report, sizeof *report));
+    }
+    close(ends[1]);
+    setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){.tv_sec = seconds},
+               sizeof(struct timeval));
+    const bool answered = recv(ends[0], report, sizeof *report, MSG_WAITALL) == (ssize_t)sizeof *report;
+    close(ends[0]);
+    if (answered)
+        waitpid(child, NULL, 0);
+    return answered;
+}
+
+static void probe(const struct doctor_settings *settings, int output, struct probe_report *report)
+{
+    struct probe_request request = {
+        .nvrtc = settings->nvrtc, .cache = settings->cache, .need_compilers = true, .change_nothing = true};
+    const int seconds = settings->seconds > 0 ? (int)settings->seconds : DEFAULT_SECONDS;
+    if (probe_apart(&request, seconds, output, report))
+        return;
+    request.skip_gpus = true;
+    probe_machine(&request, report);
+    report->state = PROBE_DRIVER_FAILED;
+    snprintf(report->problem, sizeof report->problem, "the driver crashed, or gave no answer within %d s",
+             seconds);
+    snprintf(report->remedy, sizeof report->remedy, "check nvidia-smi, and the kernel's log for Xid errors");
+}
+
 int doctor_run(const struct doctor_settings *settings)
 {
     static struct probe_report report;
     const int output = role_claim_output();
-    probe_machine(&(struct probe_request){.nvrtc = settings->nvrtc,
-                                          .cache = settings->cache,
-                                          .need_compilers = true,
-                                          .change_nothing = true},
-                  &report);
+    probe(settings, output, &report);
     struct findings findings = {.report = &report, .problems = json_array(), .ok = true};
     json_t *facts = examine(settings, &findings);
     const bool printed =

@@ -1,5 +1,6 @@
 """Each GPU gets code that it can run, from real compilers, behind the fake driver."""
 
+import resource
 import shutil
 import signal
 import sqlite3
@@ -267,6 +268,14 @@ def test_a_newer_schema_is_untouched_and_costs_no_request(serve):
     assert [multiply(daemon.start()), multiply(daemon)] == ["miss", "hit"]
     daemon.stop()
     assert daemon.cache.read_bytes() == before
+
+
+def test_a_disk_that_takes_no_more_costs_no_request(serve):
+    daemon = serve("12.4", "8.0")
+    settled_devices(daemon)
+    resource.prlimit(daemon.pid, resource.RLIMIT_FSIZE, (4096, 4096))  # room for the log, but not for a cubin
+    assert [multiply(daemon), multiply(daemon)] == ["miss", "hit"]
+    assert "kept in memory" in daemon.log
 
 
 def test_the_list_in_the_environment_limits_the_targets(serve):
