@@ -112,6 +112,11 @@ static void leave_parent(gemmd_client *client)
     while (!TAILQ_EMPTY(&client->queue))
         request_end(TAILQ_FIRST(&client->queue),
                     FAIL(GEMMD_ERROR_DISCONNECTED, "the request is the parent process's"));
+    for (gemmd_request *request = TAILQ_FIRST(&client->ended), *next; request; request = next) {
+        next = TAILQ_NEXT(request, link);
+        if (request->blocking) /* its thread is not here */
+            request_free(request);
+    }
     for (struct region *region = LIST_FIRST(&client->regions); region; region = LIST_NEXT(region, link))
         region_make_private(region);
     /* Another thread may have been using the planner's buffers, so they are not freed. */

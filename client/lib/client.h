@@ -55,6 +55,7 @@ struct gemmd_request {
     gemmd_client *client;
     const struct request_kind *kind;
     enum request_state state;
+    bool blocking;  /* the application has no handle to it */
     bool abandoned; /* nobody will wait for it, and the caller's memory is not to be touched */
 
     struct problem problem; /* the host memory of a tensor's upload is A, and of its download D */

@@ -15,7 +15,7 @@ enum {
     THREADS_MAX = 64,
     CHUNK_BYTES = 128 << 10,
     SHARED_BYTES_MIN = 1 << 20,
-    POLL_US = 200, /* the next move of a stream comes sooner than a thread wakes */
+    POLL_US = 500, /* the next move of a stream comes sooner than a thread wakes */
     IDLE_SECONDS = 2
 };
 
@@ -32,11 +32,12 @@ struct pool {
     pthread_cond_t posted;
     struct job *_Atomic job; /* NULL once all of it is claimed */
     int helpers;
+    bool spare_cores; /* beyond the copying threads, so that polling holds nobody up */
 };
 
-#define POOL_INIT                                                             \
-    {                                                                         \
-        .lock = PTHREAD_MUTEX_INITIALIZER, .posted = PTHREAD_COND_INITIALIZER \
+#define POOL_INIT                                                                         \
+    {                                                                                     \
+        .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, .posted = PTHREAD_COND_INITIALIZER \
     }
 static struct pool pool = POOL_INIT;
 
@@ -94,8 +95,9 @@ static void copy_chunk(struct job *job)
 /* With the lock held. False after a quiet while. */
 static bool await_job(void)
 {
+    const double until = clock_us() + (pool.spare_cores ? POLL_US : 0);
     pthread_mutex_unlock(&pool.lock);
-    for (const double until = clock_us() + POLL_US; !pool.job && clock_us() < until;)
+    while (!pool.job && clock_us() < until)
         continue;
     struct timespec limit;
     clock_gettime(CLOCK_REALTIME, &limit);
@@ -120,6 +122,7 @@ static void *help(void *unused)
 static void start_helpers(void)
 {
     const int wanted = wanted_threads() - 1;
+    pool.spare_cores = usable_cores() > wanted + 1;
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);

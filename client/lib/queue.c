@@ -64,7 +64,8 @@ void request_enqueue(gemmd_request *request)
 void request_end(gemmd_request *request, gemmd_status status)
 {
     gemmd_client *client = request->client;
-    request->status = status;
+    /* gemmd_wait keeps the timeout for a request that goes on. */
+    request->status = status == GEMMD_ERROR_TIMEOUT ? GEMMD_ERROR_DEVICE : status;
     if (status != GEMMD_OK)
         snprintf(request->message, sizeof request->message, "%s", error_message());
     request->result.total_us = clock_us() - request->started;
@@ -279,8 +280,6 @@ static gemmd_status take_reply(gemmd_request *request, const msgpack_object *rep
     const gemmd_status status = reply_status(reply);
     if (status != GEMMD_OK && request->d_written)
         return FAIL(status, "%s; D is undefined", error_message());
-    if (status == GEMMD_ERROR_TIMEOUT) /* gemmd_wait keeps that for a request that goes on */
-        return GEMMD_ERROR_DEVICE;
     if (status != GEMMD_OK || request->abandoned)
         return status;
     if (request->kind->read)
@@ -334,7 +333,7 @@ bool queue_receive(gemmd_client *client, double deadline)
         if (status == GEMMD_OK)
             status = message ? dispatch(client, message) : flushed;
         if (status != GEMMD_OK) {
-            connection_lost(client, status == GEMMD_ERROR_TIMEOUT ? GEMMD_ERROR_DISCONNECTED : status);
+            connection_lost(client, status);
             return true;
         }
         if (!message)

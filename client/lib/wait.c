@@ -100,6 +100,7 @@ static gemmd_status await(gemmd_request *request, double deadline, gemmd_result 
 
 gemmd_status request_run(gemmd_request *request, gemmd_result *result)
 {
+    request->blocking = true;
     request_enqueue(request);
     return await(request, DEADLINE_NONE, result);
 }
