@@ -1,0 +1,193 @@
+"""libgemmd, through tests/programs/library_user.c and the examples."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from support import BUILD, DEADLINE_SECONDS, ROOT, environment, is_alive, require_program, run, wait_until
+from support.daemon import kctl, kctl_json
+from support.relay import Relay, run_around
+
+USER = BUILD / "tests/library_user"
+SCENARIOS = ("routes", "overlap", "chain", "event_loop", "cancel", "tensors", "threads_and_forks", "mistakes")
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_scenario(request, device, scenario):
+    run(USER, scenario, env=request.getfixturevalue(f"{device}_daemon").client_env)
+
+
+@pytest.mark.parametrize("scenario", ["routes", "event_loop", "tensors"])
+def test_it_keeps_within_tight_limits(start_daemon, scenario):
+    daemon = start_daemon("--set", "requests=4", "--set", "pinned_bytes=28M")
+    run(USER, scenario, env=daemon.client_env)
+
+
+@pytest.mark.parametrize(("limit", "outcome"), [("4400K", "ok right"), ("4M", "limit untouched")])
+def test_staging_makes_do_with_the_pinned_memory_that_is_left(start_daemon, limit, outcome):
+    daemon = start_daemon("--set", f"pinned_bytes={limit}")
+    assert run(USER, "report", "staged", "hog", env=daemon.client_env).stdout.splitlines() == [outcome] * 2
+
+
+def test_the_first_example_is_short_and_right(any_daemon):
+    assert len((ROOT / "examples/multiply.c").read_text().splitlines()) < 30
+    assert (
+        "1048576 of 1048576 elements are 1024"
+        in run(BUILD / "examples/multiply", env=any_daemon.client_env).stdout
+    )
+
+
+def test_the_protocol_example_needs_only_socket_and_msgpack(cpu_daemon):
+    example = ROOT / "examples/client.py"
+    assert re.findall(r"^(?:import|from) (\w+)", example.read_text(), re.M) == ["socket", "sys", "msgpack"]
+    assert len(example.read_text().splitlines()) <= 30
+    assert run(sys.executable, example, cpu_daemon.socket).stdout == "[[58, 64], [139, 154]] on cpu\n"
+
+
+# ---- Losing the daemon ----
+
+
+def gemm_reply(message):
+    return "kernel" in message
+
+
+def second_d_move():
+    moves = []
+    return lambda message: message.get("operand") == "d" and (moves.append(message) or len(moves) == 2)
+
+
+@pytest.mark.parametrize(
+    ("words", "cut", "outcomes"),
+    [
+        ("inline", gemm_reply, ["ok right", "ok right"]),
+        ("staged", gemm_reply, ["ok right", "ok right"]),
+        ("streamed", lambda message: message.get("operand") == "c", ["ok right", "ok right"]),
+        ("streamed", second_d_move(), ["undefined changed", "ok right"]),
+        ("streamed keep", second_d_move(), ["ok right", "ok right"]),
+        ("region", gemm_reply, ["undefined right", "ok right"]),
+        ("region keep", gemm_reply, ["ok right", "ok right"]),
+        ("tensor", gemm_reply, ["disconnected untouched", "not_found untouched"]),
+    ],
+)
+def test_a_request_is_resent_only_if_no_memory_can_have_changed(cpu_daemon, words, cut, outcomes):
+    with Relay(cpu_daemon, cut) as relay:
+        assert run(USER, "report", *words.split(), env=relay.env).stdout.splitlines() == outcomes
+    assert relay.hits == 1
+
+
+def test_a_request_that_keeps_ending_connections_is_given_up(cpu_daemon):
+    with Relay(cpu_daemon, gemm_reply, times=99) as relay:
+        assert run(USER, "report", env=relay.env).stdout == "disconnected untouched\n" * 2
+    assert relay.hits == 4
+
+
+@pytest.mark.parametrize(
+    "change", [{"offset": 1 << 30}, {"window_offset": 1 << 30}, {"lines": 1 << 40}, {"operand": "bias"}]
+)
+def test_a_move_out_of_bounds_is_refused(cpu_daemon, change):
+    with Relay(cpu_daemon, lambda message: "operand" in message, lambda move: move.update(change)) as relay:
+        assert run(USER, "report", "streamed", env=relay.env).stdout == "protocol untouched\nok right\n"
+
+
+def test_a_short_result_is_refused(cpu_daemon):
+    with Relay(cpu_daemon, gemm_reply, lambda reply: reply.update(data=b"short")) as relay:
+        assert run(USER, "report", env=relay.env).stdout == "protocol untouched\nok right\n"
+
+
+@pytest.mark.parametrize(("event", "outcome"), [("restart", "ok right"), ("stop", "no_daemon untouched")])
+def test_regions_outlive_a_daemon_that_left_between_requests(start_daemon, event, outcome):
+    daemon = start_daemon()
+    printed = run_around(getattr(daemon, event), USER, "report", "region", env=daemon.client_env)
+    assert printed.splitlines() == [outcome] * 2
+
+
+# ---- Finding a daemon and a device ----
+
+
+def test_a_client_follows_a_name_to_its_gpu(start_daemon):
+    daemon = start_daemon(gpus="9.0,9.0")
+    daemon.worker_pids()
+    run(USER, "by_name", "w", "put", env={**daemon.client_env, "GEMMD_DEVICE": "1"})
+    assert run(USER, "by_name", "w", "open", env=daemon.client_env).stdout == "gpu1 found\n"
+    confined = run(
+        USER, "by_name", "w", "open", env={**daemon.client_env, "CUDA_VISIBLE_DEVICES": "0"}, status=1
+    )
+    assert "'w'" in confined.stderr
+    run(USER, "by_name", "w", "remove", env=daemon.client_env)
+    run(USER, "by_name", "w", "open", env=daemon.client_env, status=1)
+
+
+@pytest.fixture
+def own_session():
+    """An environment in which the user's own socket is in a new folder."""
+    if Path("/run/gemmd/gemmd.sock").exists():
+        pytest.skip("the system's daemon would answer")
+    with tempfile.TemporaryDirectory(prefix="gemmd-") as folder:
+        script = Path(folder, "start")
+        script.write_text(f'#!/bin/sh\nexec {BUILD}/bin/gemmd --devices cpu --config /dev/null "$@"\n')
+        script.chmod(0o755)
+        places = dict.fromkeys(["XDG_RUNTIME_DIR", "XDG_CACHE_HOME", "HOME"], folder)
+        env = {**places, "GEMMD_SOCKET": None, "GEMMD_AUTOSTART": None, "DAEMON_TO_START": script}
+        yield env
+        if kctl("status", env=env, status=None).returncode == 0:
+            pid = kctl_json("status", env=env)["pid"]
+            os.kill(pid, signal.SIGTERM)
+            wait_until(lambda: not is_alive(pid), "the daemon to exit")
+
+
+def test_racing_clients_start_one_daemon_with_a_clean_environment(own_session):
+    env = environment({**own_session, "SECRET": "1", "CUDA_VISIBLE_DEVICES": "3"})
+    users = [
+        subprocess.Popen([USER, "by_name"], env=env, stdout=subprocess.PIPE, text=True) for _ in range(4)
+    ]
+    answers = {user.communicate(timeout=DEADLINE_SECONDS)[0] for user in users}
+    assert answers - {"cpu found\n"} == {"cpu started\n"}
+    assert run(USER, "by_name", env=own_session).stdout == "cpu found\n"
+    variables = Path(f"/proc/{kctl_json('status', env=own_session)['pid']}/environ").read_text()
+    assert "PATH=" in variables and "SECRET" not in variables and "CUDA_VISIBLE_DEVICES" not in variables
+
+
+def test_no_daemon_is_started_when_forbidden_or_on_a_named_socket(own_session):
+    for change in ({"GEMMD_AUTOSTART": "0"}, {"GEMMD_SOCKET": own_session["HOME"] + "/named.sock"}):
+        assert "no daemon at" in run(USER, "by_name", env={**own_session, **change}, status=1).stderr
+    assert os.listdir(own_session["HOME"]) == ["start"]
+
+
+def test_a_daemon_that_cannot_start_is_quoted(own_session):
+    own_session["DAEMON_TO_START"].write_text("#!/bin/sh\necho out of order >&2\n")
+    assert "gemmd.log ends: out of order" in run(USER, "by_name", env=own_session, status=1).stderr
+
+
+# ---- The shared library itself ----
+
+
+def test_it_exports_what_the_header_declares_and_needs_only_libc():
+    library = BUILD / "lib/libgemmd.so"
+    exported = set(re.findall(r" [TDBR] (\w+)", run(require_program("nm"), "-D", library).stdout))
+    assert exported == set(
+        re.findall(r"GEMMD_API [^(\n]*?(gemmd_\w+)\(", (ROOT / "proto/gemmd.h").read_text())
+    )
+    needed = re.findall(r"NEEDED +(\w[\w-]*?)[.-]", run("objdump", "-p", library).stdout)
+    assert set(needed) <= {"libc", "ld", "libasan", "libubsan"}
+
+
+@pytest.mark.parametrize(("compiler", "language"), [("cc", "c99"), ("c++", "c++11")])
+def test_the_header_is_clean_in_strict_c_and_cpp(compiler, language):
+    source = "#include <gemmd.h>\ndouble alpha(void) { gemmd_gemm g = GEMMD_GEMM_INIT; return g.alpha; }\n"
+    flags = [
+        f"-std={language}",
+        "-Wall",
+        "-Wextra",
+        "-pedantic",
+        "-Werror",
+        "-fsyntax-only",
+        f"-I{BUILD}/include",
+    ]
+    run(require_program(compiler), *flags, "-x", language.rstrip("0123456789"), "-", input=source)
