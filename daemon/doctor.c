@@ -14,7 +14,7 @@
 #include "daemon/probe.h"
 #include "proto/error.h"
 
-enum { DOCTOR_FORMAT = 1, DEFAULT_SECONDS = 60 };
+enum { DOCTOR_FORMAT = 1, PROBE_SECONDS = 40 };
 
 #define SEVERITY_ERROR "error"     /* a GPU goes unused, or the daemon would not start */
 #define SEVERITY_WARNING "warning" /* it works, but more slowly than it could */
@@ -181,8 +181,7 @@ static json_t *examine(const struct doctor_settings *settings, struct findings *
 }
 
 /* In a child, because a broken driver may crash or hang its caller, and that is when a doctor is wanted. */
-static bool probe_apart(const struct probe_request *request, int seconds, int output,
-                        struct probe_report *report)
+static bool probe_apart(const struct probe_request *request, int output, struct probe_report *report)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends) != 0)
@@ -195,7 +194,7 @@ static bool probe_apart(const struct probe_request *request, int seconds, int ou
         _exit(!role_write(ends[1], report, sizeof *report));
     }
     close(ends[1]);
-    setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){.tv_sec = seconds},
+    setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){.tv_sec = PROBE_SECONDS},
                sizeof(struct timeval));
     const bool answered = recv(ends[0], report, sizeof *report, MSG_WAITALL) == (ssize_t)sizeof *report;
     close(ends[0]);
@@ -208,14 +207,13 @@ static void probe(const struct doctor_settings *settings, int output, struct pro
 {
     struct probe_request request = {
         .nvrtc = settings->nvrtc, .cache = settings->cache, .need_compilers = true, .change_nothing = true};
-    const int seconds = settings->seconds > 0 ? (int)settings->seconds : DEFAULT_SECONDS;
-    if (probe_apart(&request, seconds, output, report))
+    if (probe_apart(&request, output, report))
         return;
     request.skip_gpus = true;
     probe_machine(&request, report);
     report->state = PROBE_DRIVER_FAILED;
     snprintf(report->problem, sizeof report->problem, "the driver crashed, or gave no answer within %d s",
-             seconds);
+             PROBE_SECONDS);
     snprintf(report->remedy, sizeof report->remedy, "check nvidia-smi, and the kernel's log for Xid errors");
 }
 

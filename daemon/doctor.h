@@ -13,7 +13,6 @@ struct doctor_settings {
     const char *arch;
     const char *cache;
     int64_t cache_limit_bytes; /* 0 for the default */
-    int64_t seconds;           /* that the driver has to answer; 0 for the default */
 };
 
 /* Returns the exit status: 0 if no problem is an error, else 1. */

@@ -94,8 +94,7 @@ static void a_damaged_row_is_set_aside_and_rebuilt(void **state)
         "UPDATE cubins SET cubin = substr(cubin, 1, 100) WHERE name = 'a'",
         "UPDATE cubins SET cubin = x'' WHERE name = 'a'",
         "UPDATE cubins SET bytes = bytes * 2 WHERE name = 'a'",
-        "UPDATE cubins SET (cubin, checksum) = (SELECT cubin, checksum FROM cubins WHERE id = 2) WHERE id > "
-        "2",
+        "UPDATE cubins SET (cubin, checksum) = (SELECT cubin, checksum FROM cubins WHERE name = 'b')",
     };
     fill("ab");
     struct cache *cache = open_cache(CACHE_FILE);
