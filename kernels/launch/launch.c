@@ -234,7 +234,8 @@ static gemmd_status count_clusters(const struct gpu *gpu, CUfunction occupancy, 
     const CUlaunchConfig config = {(unsigned)(size * gpu->sm_count), 1,    1,        128, 1, 1,
                                    (unsigned)gpu->shared_per_block,  NULL, &cluster, 1};
     const CUresult result = CUDA_RAW(cuOccupancyMaxActiveClusters, active, occupancy, &config);
-    if (result == CUDA_ERROR_INVALID_CLUSTER_SIZE || result == CUDA_ERROR_INVALID_VALUE)
+    if (result == CUDA_ERROR_INVALID_CLUSTER_SIZE || result == CUDA_ERROR_INVALID_VALUE ||
+        result == CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES)
         *active = 0;
     else
         TRY(driver_status(result, "cuOccupancyMaxActiveClusters"));

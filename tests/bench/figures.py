@@ -53,7 +53,7 @@ def tables(table: Table) -> str:
 
 
 def draw(table: Table, path: Path) -> None:
-    """One bar a row, from a ratio of 1, on a logarithmic scale so that a loss looks as large as a like gain."""
+    """One bar a row, on a logarithmic scale so that a loss looks as large as a like gain."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 

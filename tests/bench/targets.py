@@ -105,7 +105,7 @@ def survey_summary(rows: list[Row]) -> list[str]:
     for name, values in gaps.items():
         mean = sum(values) / len(values)
         lines.append(
-            f"{name}: {len(values)} shapes, the choice takes {mean:.3f} of the best time, at worst {max(values):.3f}"
-            f"  target {CHOICE_GAP_MAX}  {verdict(mean <= CHOICE_GAP_MAX)}"
+            f"{name}: {len(values)} shapes, the choice takes {mean:.3f} of the best time,"
+            f" at worst {max(values):.3f}  target {CHOICE_GAP_MAX}  {verdict(mean <= CHOICE_GAP_MAX)}"
         )
     return lines

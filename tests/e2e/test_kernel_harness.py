@@ -1,4 +1,4 @@
-"""The GPU test program on the fake driver. That tests the planner, the launcher and the program, and no kernel."""
+"""The GPU test program on the fake driver: a test of the planner, the launcher and itself, and no kernel."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""The kernels on a real GPU, against f64. A failure's output names the case; `kernel-tests --case N` repeats it."""
+"""The kernels on a real GPU, against f64. `kernel-tests SUITE --case N` repeats a failing case."""
 
 import os
 import re

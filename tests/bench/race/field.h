@@ -36,7 +36,7 @@ gemmd_status field_run(const struct shape *shape, const struct problem *widest, 
 
 /* `problem` is the shape's, or a variant of it. A wrong entrant is reported and left out, and gives NULL. */
 gemmd_status field_enter(struct field *field, const struct problem *problem,
-                         const struct candidate *candidate, struct entrant **entrant);
+                         const struct candidate *candidate, struct entrant **entered);
 
 /* cuBLASLt's first choice and, with `heat`, its two quickest in a short race. None where it has none. */
 gemmd_status field_enter_rival(struct field *field, bool heat);

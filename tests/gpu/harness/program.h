@@ -23,9 +23,10 @@ int option_number(const char *text, int least);
 double seconds_now(void);
 
 /* Makes room at the end of an array that began as NULL, and gives the place. */
-#define APPEND(items, count)                                                                              \
-    ((items) =                                                                                            \
-         ((count) & ((count)-1)) ? (items) : reallocate(items, 2 * (size_t)(count) + 1, sizeof *(items)), \
+#define APPEND(items, count)                                                                   \
+    ((items) = ((count) & ((count)-1))                                                         \
+                   ? (items)                                                                   \
+                   : reallocate(items, 2 * (size_t)(count) + 1, sizeof(__typeof__(*(items)))), \
      &(items)[(count)++])
 
 #endif
