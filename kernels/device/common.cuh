@@ -3,6 +3,12 @@
 #include "numbers.cuh"
 #include "params.h"
 
+// Before 7.0 the parameters are copied instead.
+#if defined __CUDA_ARCH__ && __CUDA_ARCH__ < 700
+#undef __grid_constant__
+#define __grid_constant__
+#endif
+
 constexpr u32 WHOLE_WARP = 0xffffffff;
 
 // Must come before any access to global memory that another kernel may touch, and before any exit: a launch
@@ -20,7 +26,8 @@ INLINE bool gate_is_open(const gate &gate)
     if (!gate.address)
         return true;
     u32 flags = 0;
-    UNROLL for (int i = 0; i < GATE_BYTES / 512; i++) {
+    UNROLL for (int i = 0; i < GATE_BYTES / 512; i++)
+    {
         const uint4 some = reinterpret_cast<const uint4 *>(gate.address)[i * 32 + threadIdx.x % 32];
         flags |= some.x | some.y | some.z | some.w;
     }
@@ -36,8 +43,7 @@ template <class T> INLINE T *element(const view &matrix, u32 batch, int row, int
 // Tells the compiler which memory an address from the parameters lies in.
 template <class T> INLINE T &global(T *address)
 {
-    __builtin_assume(__isGlobal(address));
-    return *address;
+    return *static_cast<T *>(__cvta_global_to_generic(reinterpret_cast<u64>(address)));
 }
 
 INLINE u32 shared_address(const void *pointer)
@@ -53,7 +59,8 @@ template <int chunks> struct LooseBytes {
     METHOD void load(const void *from)
     {
         const uint4 *aligned = reinterpret_cast<const uint4 *>(u64(from) & ~15ull);
-        UNROLL for (int i = 0; i <= chunks; i++) {
+        UNROLL for (int i = 0; i <= chunks; i++)
+        {
             const uint4 chunk = global(aligned + (i == chunks && u64(from) % 16 == 0 ? i - 1 : i));
             words[4 * i] = chunk.x, words[4 * i + 1] = chunk.y;
             words[4 * i + 2] = chunk.z, words[4 * i + 3] = chunk.w;
@@ -64,21 +71,19 @@ template <int chunks> struct LooseBytes {
     METHOD void shift(const void *from)
     {
         const u32 offset = u32(u64(from));
-        UNROLL for (int i = 0; i < 4 * chunks + 2; i++)
-            words[i] = offset & 8 ? words[i + 2] : words[i];
-        UNROLL for (int i = 0; i < 4 * chunks + 1; i++)
-            words[i] = offset & 4 ? words[i + 1] : words[i];
-        UNROLL for (int i = 0; i < 4 * chunks; i++)
-            words[i] = __funnelshift_r(words[i], words[i + 1], offset * 8);
+        UNROLL for (int i = 0; i < 4 * chunks + 2; i++) words[i] = offset & 8 ? words[i + 2] : words[i];
+        UNROLL for (int i = 0; i < 4 * chunks + 1; i++) words[i] = offset & 4 ? words[i + 1] : words[i];
+        UNROLL for (int i = 0; i < 4 * chunks; i++) words[i] =
+            __funnelshift_r(words[i], words[i + 1], offset * 8);
     }
 
     // In place of load and shift: `count` elements of `size` bytes that lie `stride` bytes apart, then zeros.
     template <int size> METHOD void gather(const void *from, s64 stride, int count)
     {
         constexpr int unit = size < 4 ? size : 4;
-        UNROLL for (int i = 0; i < 4 * chunks; i++)
-            words[i] = 0;
-        UNROLL for (int byte = 0; byte < 16 * chunks; byte += unit) {
+        UNROLL for (int i = 0; i < 4 * chunks; i++) words[i] = 0;
+        UNROLL for (int byte = 0; byte < 16 * chunks; byte += unit)
+        {
             const u8 *at = static_cast<const u8 *>(from) + byte / size * stride + byte % size;
             u32 piece = 0;
             if (byte / size < count)

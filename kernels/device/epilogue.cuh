@@ -1,6 +1,6 @@
 // From a sum to a result, for every family.
-// Defines: SUM (the accumulator's type), VALUE (the type that the epilogue computes in), OUTPUT, SWAPPED, SCALED,
-// ACTIVATION, and C_TYPE and BIAS_TYPE where there are such operands.
+// Defines: SUM (the accumulator's type), VALUE (the type that the epilogue computes in), OUTPUT, SWAPPED,
+// SCALED, ACTIVATION, and C_TYPE and BIAS_TYPE where there are such operands.
 #pragma once
 #include "common.cuh"
 
@@ -119,7 +119,8 @@ template <bool of_row> INLINE Terms load_terms(const epilogue_params &p, u32 bat
     return terms;
 }
 
-INLINE VALUE finish(const epilogue_params &p, SUM sum, u32 batch, int row, int column, Terms of_row, Terms of_column)
+INLINE VALUE finish(const epilogue_params &p, SUM sum, u32 batch, int row, int column, Terms of_row,
+                    Terms of_column)
 {
     VALUE value = VALUE(sum);
     if constexpr (SCALED)

@@ -28,36 +28,40 @@ INLINE Terms terms_of_lane(Terms terms, int lane)
 #if defined BIAS_TYPE && !SWAPPED
     u32 words[sizeof terms.bias / 4];
     memcpy(words, &terms.bias, sizeof words);
-    UNROLL for (u32 &word : words)
-        word = __shfl_sync(WHOLE_WARP, word, lane);
+    UNROLL for (u32 &word : words) word = __shfl_sync(WHOLE_WARP, word, lane);
     memcpy(&terms.bias, words, sizeof words);
 #endif
     return terms;
 }
 
 // For a whole warp: 16 rows by 8 * count columns. Each lane loads the terms of every 32nd column for all.
-template <int count, class S, class V> INLINE void finish_fragments(const epilogue_params &p, const S *sums, V *values, Place at)
+template <int count, class S, class V>
+INLINE void finish_fragments(const epilogue_params &p, const S *sums, V *values, Place at)
 {
     constexpr int PER_LANE = PAIRED ? 1 : 2, WIDTH = 4 * PER_LANE; // results in a row of a fragment
     const int lane = threadIdx.x % 32, row = at.row + lane / 4, first = at.column / (PAIRED ? 2 : 1);
     const Terms of_rows[2] = {load_terms<true>(p, at.batch, row), load_terms<true>(p, at.batch, row + 8)};
     Terms of_columns[(count * WIDTH + 31) / 32];
-    UNROLL for (int i = 0; i < (count * WIDTH + 31) / 32; i++)
-        of_columns[i] = load_terms<false>(p, at.batch, first + 32 * i + lane);
-    UNROLL for (int i = 0; i < count * PER_LANE; i++) {
+    UNROLL for (int i = 0; i < (count * WIDTH + 31) / 32; i++) of_columns[i] =
+        load_terms<false>(p, at.batch, first + 32 * i + lane);
+    UNROLL for (int i = 0; i < count * PER_LANE; i++)
+    {
         const int fragment = i / PER_LANE, column = fragment * WIDTH + lane % 4 * PER_LANE + i % PER_LANE;
 #ifdef C_TYPE
         if (i && i % (64 / sizeof(VALUE)) == 0)
             __syncwarp(); // or ptxas starts more loads than it has registers for
 #endif
         const Terms of_column = terms_of_lane(of_columns[fragment * WIDTH / 32], column % 32);
-        UNROLL for (int half = 0; half < 2; half++) {
+        UNROLL for (int half = 0; half < 2; half++)
+        {
             const int j = 4 * fragment + 2 * half + i % PER_LANE;
             if constexpr (PAIRED && is_same<S, f32>) {
-                const auto value = finish(p, Complex<S>{sums[j], sums[j + 1]}, at.batch, row + 8 * half, first + column, of_rows[half], of_column);
+                const auto value = finish(p, Complex<S>{sums[j], sums[j + 1]}, at.batch, row + 8 * half,
+                                          first + column, of_rows[half], of_column);
                 values[j] = value.re, values[j + 1] = value.im;
             } else {
-                values[j] = finish(p, sums[j], at.batch, row + 8 * half, first + column, of_rows[half], of_column);
+                values[j] =
+                    finish(p, sums[j], at.batch, row + 8 * half, first + column, of_rows[half], of_column);
             }
         }
     }
@@ -89,10 +93,12 @@ INLINE bool takes_pairs(const epilogue_params &p, Place corner, int rows, int co
 }
 
 // Straight from registers to any strides.
-template <bool by_pairs, class V> INLINE void store_fragment(const epilogue_params &p, const V *values, Place at)
+template <bool by_pairs, class V>
+INLINE void store_fragment(const epilogue_params &p, const V *values, Place at)
 {
     const int lane = threadIdx.x % 32;
-    UNROLL for (int half = 0; half < 2; half++) {
+    UNROLL for (int half = 0; half < 2; half++)
+    {
         const int row = at.row + lane / 4 + 8 * half, column = at.column + lane % 4 * 2;
         const V first = values[2 * half], second = values[2 * half + 1];
         if constexpr (by_pairs) {

@@ -18,7 +18,8 @@ INLINE void barrier_init(u32 barrier, u32 arrivals)
 
 INLINE void barrier_expect(u32 barrier, u32 bytes)
 {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+                 : "memory");
 }
 
 INLINE void barrier_arrive(u32 barrier)
@@ -60,14 +61,6 @@ INLINE void cluster_meet()
     asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
-INLINE u64 l2_policy(bool read_once)
-{
-    u64 normal, first;
-    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
-    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
-    return read_once ? first : normal;
-}
-
 INLINE void prefetch_map(const encoded_map &map)
 {
     asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
@@ -77,21 +70,34 @@ struct Box {
     int inner, outer, batch;
 };
 
-INLINE void load_box(const encoded_map &map, Box box, u32 to, u32 barrier, u64 policy)
+#define LOAD_BOX "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+#define EVICT_FIRST "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;"
+#define BOX_OPERANDS "r"(to), "l"(&map), "r"(box.inner), "r"(box.outer), "r"(box.batch), "r"(barrier)
+
+// Data that is read again gets no cache hint at all: even evict_normal slows loads that many blocks share.
+INLINE void load_box(const encoded_map &map, Box box, u32 to, u32 barrier, bool read_once)
 {
-    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-                 " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
-                 "l"(&map), "r"(box.inner), "r"(box.outer), "r"(box.batch), "r"(barrier), "l"(policy)
-                 : "memory");
+    if (read_once)
+        asm volatile(EVICT_FIRST LOAD_BOX
+                     ".L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], policy; }" ::BOX_OPERANDS
+                     : "memory");
+    else
+        asm volatile(LOAD_BOX " [%0], [%1, {%2, %3, %4}], [%5];" ::BOX_OPERANDS : "memory");
 }
 
 // Fills the same place, and signals the same barrier, in each block of the mask.
-INLINE void multicast_box(const encoded_map &map, Box box, u32 to, u32 barrier, u64 policy, u16 blocks)
+INLINE void multicast_box(const encoded_map &map, Box box, u32 to, u32 barrier, bool read_once, u16 blocks)
 {
-    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(to),
-                 "l"(&map), "r"(box.inner), "r"(box.outer), "r"(box.batch), "r"(barrier), "h"(blocks), "l"(policy)
-                 : "memory");
+    if (read_once)
+        asm volatile(
+            EVICT_FIRST LOAD_BOX
+            ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6, policy; }" ::BOX_OPERANDS,
+            "h"(blocks)
+            : "memory");
+    else
+        asm volatile(LOAD_BOX ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::BOX_OPERANDS,
+                     "h"(blocks)
+                     : "memory");
 }
 
 INLINE void store_box(const encoded_map &map, Box box, u32 from)

@@ -1,5 +1,5 @@
-// Moves tiles from global to shared memory by cp.async, for the sm80 family. Operands are aligned to 16 bytes.
-// Defines: STORED, TILE_K, THREADS.
+// Moves tiles from global to shared memory by cp.async, for the sm80 family. Operands are aligned to 16
+// bytes. Defines: STORED, TILE_K, THREADS.
 #pragma once
 #include "common.cuh"
 
@@ -14,9 +14,22 @@ INLINE void copy_chunk(u32 to, const u8 *from, int bytes)
         chunk.load(from);
     else
         chunk.gather<sizeof(STORED)>(from, sizeof(STORED), bytes / sizeof(STORED));
-    asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(chunk.words[0]), "r"(chunk.words[1]),
-                 "r"(chunk.words[2]), "r"(chunk.words[3])
+    asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(chunk.words[0]),
+                 "r"(chunk.words[1]), "r"(chunk.words[2]), "r"(chunk.words[3])
                  : "memory");
+#endif
+}
+
+INLINE void copy_chunk_if(bool wanted, u32 to, const u8 *from)
+{
+#if __CUDA_ARCH__ >= 800
+    asm volatile(
+        "{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16; }" ::"r"(to),
+        "l"(from), "r"(int(wanted))
+        : "memory");
+#else
+    if (wanted)
+        copy_chunk(to, from, 16);
 #endif
 }
 
@@ -36,12 +49,13 @@ template <int pending> INLINE void await_copies()
     __syncthreads();
 }
 
-// One operand's tile: `rows` x TILE_K, in lines along its contiguous dimension. Lines have `padding` bytes after
-// them, or without it are swizzled, so that fragments load with no bank conflict.
+// One operand's tile: `rows` x TILE_K, in lines along its contiguous dimension. Lines have `padding` bytes
+// after them, or without it are swizzled, so that fragments load with no bank conflict.
 template <bool k_major, int rows, int padding> struct Tile {
     static constexpr int SIZE = sizeof(STORED);
     static constexpr int LINES = k_major ? rows : TILE_K, LINE_BYTES = (k_major ? TILE_K : rows) * SIZE;
-    static constexpr int CHUNKS = LINE_BYTES / 16, LINES_AT_ONCE = THREADS / CHUNKS;
+    static constexpr int CHUNKS = LINE_BYTES / 16, LINES_AT_ONCE = THREADS / CHUNKS,
+                         TURNS = LINES / LINES_AT_ONCE;
     static constexpr int BYTES = LINES * (LINE_BYTES + padding);
     static_assert(THREADS % CHUNKS == 0 && LINES % LINES_AT_ONCE == 0, "threads divide the tile evenly");
     static_assert(padding || CHUNKS % 8 == 0, "the swizzle spans 128 bytes");
@@ -56,34 +70,43 @@ template <bool k_major, int rows, int padding> struct Tile {
     }
 
     METHOD Tile(const view &matrix, u32 batch, int row, int all_rows, int all_k)
-        : pitch((k_major ? matrix.row_stride : matrix.column_stride) * SIZE), part_stride(matrix.batch_stride * SIZE),
-          rows_left(all_rows - row), k(all_k)
+        : pitch((k_major ? matrix.row_stride : matrix.column_stride) * SIZE),
+          part_stride(matrix.batch_stride * SIZE), rows_left(all_rows - row), k(all_k)
     {
         corner = reinterpret_cast<const u8 *>(element<STORED>(matrix, batch, row, 0)) +
                  threadIdx.x / CHUNKS * pitch + threadIdx.x % CHUNKS * 16;
     }
 
-    // Starts the `portion`-th of `portions` of the copy, so that it can be spread among the multiplies.
-    template <int portions> METHOD void copy(u32 to, int step, int part, int portion) const
+    // Whether every chunk of a whole step of k is either all inside the matrix or all outside.
+    METHOD bool has_whole_chunks() const
     {
-        constexpr int TURNS = LINES / LINES_AT_ONCE;
-        const int begin = portion * TURNS / portions, end = (portion + 1) * TURNS / portions;
+        return k_major || rows_left >= rows || rows_left * SIZE % 16 == 0;
+    }
+
+    METHOD const u8 *source(int step, int part) const
+    {
+        return corner + part * part_stride + step * (k_major ? LINE_BYTES : TILE_K * pitch);
+    }
+
+    // Starts the `portion`-th of `portions` of a whole step, so that copies can be spread among the
+    // multiplies. Rows past the edge keep what they held, which reaches no result that is stored.
+    template <int portions> METHOD void copy_whole(u32 to, const u8 *from, int portion) const
+    {
+        const int line = threadIdx.x / CHUNKS, chunk = threadIdx.x % CHUNKS;
+        UNROLL for (int turn = portion * TURNS / portions; turn < (portion + 1) * TURNS / portions; turn++)
+            copy_chunk_if(k_major ? turn * LINES_AT_ONCE < rows_left - line : chunk * 16 / SIZE < rows_left,
+                          to + offset(line + turn * LINES_AT_ONCE, chunk),
+                          from + turn * LINES_AT_ONCE * pitch);
+    }
+
+    // Any step, with zeros past the edges. Each of these copies takes a dozen instructions.
+    METHOD void copy_ragged(u32 to, int step, int part) const
+    {
         const int line = threadIdx.x / CHUNKS, chunk = threadIdx.x % CHUNKS, k_left = k - step * TILE_K;
-        const u8 *from = corner + part * part_stride + step * (k_major ? LINE_BYTES : TILE_K * pitch);
-        auto copy_turn = [&](int turn, int bytes) {
-            copy_chunk(to + offset(line + turn * LINES_AT_ONCE, chunk), from + turn * LINES_AT_ONCE * pitch, bytes);
-        };
-        // A copy whose size is not a constant takes a dozen instructions.
-        if (k_left >= TILE_K && (k_major || rows_left >= rows)) {
-            // Rows past the edge keep what they held, which reaches no result that is stored.
-            UNROLL for (int turn = begin; turn < end; turn++)
-                if (!k_major || turn * LINES_AT_ONCE < rows_left - line)
-                    copy_turn(turn, 16);
-        } else {
-            const int length = min(k_major ? k_left : rows_left, LINE_BYTES / SIZE);
-            const int bytes = max(0, min(16, length * SIZE - chunk * 16));
-            KEEP_LOOP for (int turn = begin; turn < end; turn++)
-                copy_turn(turn, line + turn * LINES_AT_ONCE < (k_major ? rows_left : k_left) ? bytes : 0);
-        }
+        const int length = min(k_major ? k_left : rows_left, LINE_BYTES / SIZE);
+        const int bytes = max(0, min(16, length * SIZE - chunk * 16));
+        const u8 *from = source(step, part);
+        KEEP_LOOP for (int at = line; at < LINES; at += LINES_AT_ONCE, from += LINES_AT_ONCE * pitch)
+            copy_chunk(to + offset(at, chunk), from, at < (k_major ? rows_left : k_left) ? bytes : 0);
     }
 };

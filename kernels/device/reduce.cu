@@ -9,10 +9,9 @@ INLINE SUM add_slices(const SUM *first, s64 stride, int from, int step, int slic
     SUM sum{};
     for (int slice = from; slice < slices; slice += IN_FLIGHT * step) {
         SUM parts[IN_FLIGHT];
-        UNROLL for (int i = 0; i < IN_FLIGHT; i++)
-            parts[i] = slice + i * step < slices ? global(first + (slice + i * step) * stride) : SUM{};
-        UNROLL for (int i = 0; i < IN_FLIGHT; i++)
-            sum = add(sum, parts[i]);
+        UNROLL for (int i = 0; i < IN_FLIGHT; i++) parts[i] =
+            slice + i * step < slices ? global(first + (slice + i * step) * stride) : SUM{};
+        UNROLL for (int i = 0; i < IN_FLIGHT; i++) sum = add(sum, parts[i]);
     }
     return sum;
 }
@@ -32,8 +31,10 @@ extern "C" __global__ void __launch_bounds__(REDUCE_THREADS) KERNEL(const __grid
     if (!gate_is_open(p.gate))
         return;
     for (s64 first = s64(blockIdx.x) * width; first < p.elements; first += s64(gridDim.x) * width) {
-        const s64 index = first + threadIdx.x % width, batch = quotient(index, per_batch), within = index - batch * per_batch;
-        const SUM *partials = reinterpret_cast<const SUM *>(p.partials) + batch * p.slices * per_batch + within;
+        const s64 index = first + threadIdx.x % width, batch = quotient(index, per_batch),
+                  within = index - batch * per_batch;
+        const SUM *partials =
+            reinterpret_cast<const SUM *>(p.partials) + batch * p.slices * per_batch + within;
         SUM sum = add_slices(partials, per_batch, sharer, p.sharers, index < p.elements ? p.slices : 0);
         if (p.sharers > 1) {
             __syncthreads();
@@ -43,7 +44,8 @@ extern "C" __global__ void __launch_bounds__(REDUCE_THREADS) KERNEL(const __grid
                 sum = add(sum, shares[other * width + threadIdx.x]);
         }
         if (sharer == 0 && index < p.elements) {
-            const int row = int(quotient(within, p.epilogue.columns)), column = int(within - s64(row) * p.epilogue.columns);
+            const int row = int(quotient(within, p.epilogue.columns)),
+                      column = int(within - s64(row) * p.epilogue.columns);
             finish_and_store(p.epilogue, sum, u32(batch), row, column);
         }
     }

@@ -16,8 +16,8 @@ INLINE void store_chunk(u8 *to, const u32 *words)
 template <class T> INLINE void store_widened(u8 *to, const u32 *words)
 {
     u32 wide[8] = {};
-    UNROLL for (int i = 0; i < 16; i++)
-        wide[i / 2] |= u32(to_f16(T{u8(words[i / 4] >> i % 4 * 8)}).bits) << i % 2 * 16;
+    UNROLL for (int i = 0; i < 16; i++) wide[i / 2] |= u32(to_f16(T{u8(words[i / 4] >> i % 4 * 8)}).bits)
+                                                       << i % 2 * 16;
     store_chunk(to, wide);
     store_chunk(to + 16, wide + 4);
 }
@@ -34,14 +34,17 @@ template <class T> INLINE bool store_split(const repack_job &job, u8 *to, s64 pa
 {
     bool fit = true;
     f32 rest[8];
-    UNROLL for (int i = 0; i < 8; i++) {
+    UNROLL for (int i = 0; i < 8; i++)
+    {
         fit = fit && fits_split(words[i]);
         rest[i] = __uint_as_float(words[i]);
     }
     const u32 conjugation = is_complex<T> && job.conjugate ? 0x80000000 : 0;
-    UNROLL for (int part = 0; part < SPLIT_PARTS; part++, to += part_stride) {
+    UNROLL for (int part = 0; part < SPLIT_PARTS; part++, to += part_stride)
+    {
         u32 pairs[4], turned[4];
-        UNROLL for (int i = 0; i < 4; i++) {
+        UNROLL for (int i = 0; i < 4; i++)
+        {
             pairs[i] = narrow_pair<bf16>(rest[2 * i], rest[2 * i + 1]);
             rest[2 * i] -= __uint_as_float(pairs[i] << 16);
             rest[2 * i + 1] -= __uint_as_float(pairs[i] & 0xffff0000);
@@ -59,7 +62,8 @@ template <class T> INLINE bool store_split(const repack_job &job, u8 *to, s64 pa
 // False if a value is unfit for splitting.
 template <class T> INLINE bool repack_tile(const repack_job &job, u32 tile)
 {
-    const u32 batch = tile / job.tiles_across / job.tiles_down, down = tile / job.tiles_across % job.tiles_down;
+    const u32 batch = tile / job.tiles_across / job.tiles_down,
+              down = tile / job.tiles_across % job.tiles_down;
     const u32 chunk = (tile % job.tiles_across << job.across_log2) + threadIdx.x % (1 << job.across_log2);
     const int line_step = REPACK_THREADS >> job.across_log2;
     const int first_line = down * PER_THREAD * line_step + (threadIdx.x >> job.across_log2);
@@ -69,23 +73,23 @@ template <class T> INLINE bool repack_tile(const repack_job &job, u32 tile)
     const int count = job.length - chunk * LENGTH;
     const T *from[PER_THREAD];
     LooseBytes<CHUNKS> bytes[PER_THREAD];
-    UNROLL for (int i = 0; i < PER_THREAD; i++)
-        from[i] = element<T>(job.from, batch, min(first_line + i * line_step, job.lines - 1), chunk * LENGTH);
+    UNROLL for (int i = 0; i < PER_THREAD; i++) from[i] =
+        element<T>(job.from, batch, min(first_line + i * line_step, job.lines - 1), chunk * LENGTH);
     if (job.from.column_stride == 1 && count >= LENGTH) {
-        UNROLL for (int i = 0; i < PER_THREAD; i++)
-            bytes[i].load(from[i]);
-        UNROLL for (int i = 0; i < PER_THREAD; i++)
-            bytes[i].shift(from[i]);
+        UNROLL for (int i = 0; i < PER_THREAD; i++) bytes[i].load(from[i]);
+        UNROLL for (int i = 0; i < PER_THREAD; i++) bytes[i].shift(from[i]);
     } else {
-        UNROLL for (int i = 0; i < PER_THREAD; i++)
-            bytes[i].gather<SIZE>(from[i], job.from.column_stride * SIZE, count);
+        UNROLL for (int i = 0; i < PER_THREAD; i++) bytes[i].gather<SIZE>(
+            from[i], job.from.column_stride * SIZE, count);
     }
 
     const s64 line_stride = job.pitch * (job.embed ? 2 : 1), matrix_stride = job.lines * line_stride;
     bool fit = true;
-    UNROLL for (int i = 0; i < PER_THREAD; i++) {
+    UNROLL for (int i = 0; i < PER_THREAD; i++)
+    {
         const int line = first_line + i * line_step;
-        u8 *to = reinterpret_cast<u8 *>(job.to) + line * line_stride + s64(chunk) * (THE_FORM == Form::widen ? 32 : 16);
+        u8 *to = reinterpret_cast<u8 *>(job.to) + line * line_stride +
+                 s64(chunk) * (THE_FORM == Form::widen ? 32 : 16);
         if (line >= job.lines)
             break;
         if constexpr (THE_FORM == Form::copy)
@@ -93,7 +97,8 @@ template <class T> INLINE bool repack_tile(const repack_job &job, u32 tile)
         else if constexpr (THE_FORM == Form::widen)
             store_widened<T>(to + batch * matrix_stride, bytes[i].words);
         else
-            fit &= store_split<T>(job, to + batch * matrix_stride * SPLIT_PARTS, matrix_stride, bytes[i].words);
+            fit &=
+                store_split<T>(job, to + batch * matrix_stride * SPLIT_PARTS, matrix_stride, bytes[i].words);
     }
     return fit;
 }
@@ -107,9 +112,11 @@ extern "C" __global__ void __launch_bounds__(REPACK_THREADS) KERNEL(const __grid
         fit &= repack_tile<INPUT>(p.jobs[second], second ? tile - p.jobs[0].tiles : tile);
     }
     if constexpr (THE_FORM == Form::split) {
-        // Every flag is written, by one block, so none needs clearing. The grid has at most GATE_BYTES blocks.
+        // Every flag is written, by one block, so none needs clearing. The grid has at most GATE_BYTES
+        // blocks.
         const bool unfit = __syncthreads_or(!fit);
-        for (u32 flag = blockIdx.x + threadIdx.x * gridDim.x; flag < GATE_BYTES; flag += REPACK_THREADS * gridDim.x)
+        for (u32 flag = blockIdx.x + threadIdx.x * gridDim.x; flag < GATE_BYTES;
+             flag += REPACK_THREADS * gridDim.x)
             global(reinterpret_cast<u8 *>(p.flags) + flag) = unfit;
     }
 }

@@ -6,18 +6,19 @@
 #include "mma.cuh"
 
 constexpr int WARPS = THREADS / 32, FRAGMENTS = TILE_N / 8, SIZE = sizeof(STORED);
-constexpr int LANE_K = 32 / SIZE, LINES = 2 + FRAGMENTS; // a lane reads two rows of X, and one of Y a fragment
+constexpr int LANE_K = 32 / SIZE,
+              LINES = 2 + FRAGMENTS; // a lane reads two rows of X, and one of Y a fragment
 static_assert(TILE_M == 16 && TILE_K == 4 * LANE_K, "four lanes cover a step");
 static_assert(FRAGMENTS <= WARPS, "a warp stores each fragment");
 
 INLINE void multiply_step(Sum *sums, LooseBytes<2> (&lines)[LINES])
 {
-    UNROLL for (int i = 0; i < LINES; i++)
-        round_if_tf32<8>(lines[i].words);
-    UNROLL for (int word = 0; word < 8; word += 2) {
-        const u32 x[4] = {lines[0].words[word], lines[1].words[word], lines[0].words[word + 1], lines[1].words[word + 1]};
-        UNROLL for (int i = 0; i < FRAGMENTS; i++)
-            mma(sums + 4 * i, x, lines[2 + i].words + word);
+    UNROLL for (int i = 0; i < LINES; i++) round_if_tf32<8>(lines[i].words);
+    UNROLL for (int word = 0; word < 8; word += 2)
+    {
+        const u32 x[4] = {lines[0].words[word], lines[1].words[word], lines[0].words[word + 1],
+                          lines[1].words[word + 1]};
+        UNROLL for (int i = 0; i < FRAGMENTS; i++) mma(sums + 4 * i, x, lines[2 + i].words + word);
     }
 }
 
@@ -26,27 +27,27 @@ INLINE void accumulate(const gemm_params &p, const work &work, Sum *sums)
     const int row = threadIdx.x % 32 / 4, lane_k = threadIdx.x % 4 * LANE_K;
     // Rows past the edge repeat the last one; their sums are not stored.
     const STORED *from[LINES];
-    UNROLL for (int i = 0; i < LINES; i++)
-        from[i] = i < 2 ? element<STORED>(p.x, work.batch * p.x_batch_step, min(int(work.row) * 16 + 8 * i + row, p.x_rows - 1), 0)
-                        : element<STORED>(p.y, work.batch * p.y_batch_step, min(int(work.column) * TILE_N + 8 * (i - 2) + row, p.y_rows - 1), 0);
+    UNROLL for (int i = 0; i < LINES; i++) from[i] =
+        i < 2 ? element<STORED>(p.x, work.batch * p.x_batch_step,
+                                min(int(work.row) * 16 + 8 * i + row, p.x_rows - 1), 0)
+              : element<STORED>(p.y, work.batch * p.y_batch_step,
+                                min(int(work.column) * TILE_N + 8 * (i - 2) + row, p.y_rows - 1), 0);
     LooseBytes<2> lines[LINES];
     u32 step = work.step_begin + threadIdx.x / 32;
     for (; step < min(work.step_end, u32(p.k / TILE_K)); step += WARPS) {
-        UNROLL for (int i = 0; i < LINES; i++)
-            lines[i].load(from[i] + step * TILE_K + lane_k);
-        UNROLL for (int i = 0; i < LINES; i++)
-            lines[i].shift(from[i]);
+        UNROLL for (int i = 0; i < LINES; i++) lines[i].load(from[i] + step * TILE_K + lane_k);
+        UNROLL for (int i = 0; i < LINES; i++) lines[i].shift(from[i]);
         multiply_step(sums, lines);
     }
     if (step < work.step_end) {
         const int k = step * TILE_K + lane_k;
-        UNROLL for (int i = 0; i < LINES; i++)
-            lines[i].gather<SIZE>(from[i] + k, SIZE, p.k - k);
+        UNROLL for (int i = 0; i < LINES; i++) lines[i].gather<SIZE>(from[i] + k, SIZE, p.k - k);
         multiply_step(sums, lines);
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) KERNEL(const __grid_constant__ gemm_params p)
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
+    KERNEL(const __grid_constant__ gemm_params p)
 {
     __shared__ Sum parts[WARPS][4 * FRAGMENTS][32];
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
@@ -55,15 +56,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) KERNEL(cons
         const work work = schedule_tile(&p.schedule, tile);
         Sum sums[4 * FRAGMENTS] = {};
         accumulate(p, work, sums);
-        UNROLL for (int i = 0; i < 4 * FRAGMENTS; i++)
-            parts[warp][i][lane] = sums[i];
+        UNROLL for (int i = 0; i < 4 * FRAGMENTS; i++) parts[warp][i][lane] = sums[i];
         __syncthreads();
         if (warp < FRAGMENTS) {
             Sum total[4] = {};
-            UNROLL for (int from = 0; from < WARPS; from++)
-                UNROLL for (int i = 0; i < 4; i++)
-                    total[i] = add(total[i], parts[from][4 * warp + i][lane]);
-            store_fragments<1>(p.epilogue, total, {work.output, int(work.row) * 16, int(work.column) * TILE_N + 8 * warp});
+            UNROLL for (int from = 0; from < WARPS; from++) UNROLL for (int i = 0; i < 4; i++) total[i] =
+                add(total[i], parts[from][4 * warp + i][lane]);
+            store_fragments<1>(p.epilogue, total,
+                               {work.output, int(work.row) * 16, int(work.column) * TILE_N + 8 * warp});
         }
         __syncthreads();
     }

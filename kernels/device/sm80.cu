@@ -1,5 +1,5 @@
-// The family for GPUs without wgmma: cp.async fills a ring of stages, and each warp multiplies its part of the
-// tile by mma.sync. A Warp type says how fragments of the operands are loaded and multiplied.
+// The family for GPUs without wgmma: cp.async fills a ring of stages, and each warp multiplies its part of
+// the tile by mma.sync. A Warp type says how fragments of the operands are loaded and multiplied.
 #include "fragments.cuh"
 #include "pipeline.cuh"
 
@@ -20,67 +20,115 @@ static_assert(Warp::SLICES % 2 == 0, "fragments alternate between two sets of re
 
 INLINE void clear(Sums &sums)
 {
-    UNROLL for (int i = 0; i < FRAGMENTS_M; i++)
-        UNROLL for (int j = 0; j < 4 * FRAGMENTS_N; j++)
-            sums[i][j] = Sum{};
+    UNROLL for (int i = 0; i < FRAGMENTS_M; i++) UNROLL for (int j = 0; j < 4 * FRAGMENTS_N; j++) sums[i][j] =
+        Sum{};
 }
 
 // Tensor cores truncate as they add, so split products move to f32 adds after each step of k.
-INLINE void promote(Sums &fresh, Sums &sums)
+INLINE void promote_after(int turn, Sums &fresh, Sums &sums)
 {
-    UNROLL for (int i = 0; i < FRAGMENTS_M; i++)
-        UNROLL for (int j = 0; j < 4 * FRAGMENTS_N; j++)
+    if (PROMOTES && turn % PRODUCTS == PRODUCTS - 1) {
+        UNROLL for (int i = 0; i < FRAGMENTS_M; i++) UNROLL for (int j = 0; j < 4 * FRAGMENTS_N; j++)
             sums[i][j] = add(sums[i][j], fresh[i][j]);
-    clear(fresh);
+        clear(fresh);
+    }
 }
 
-INLINE void accumulate(const gemm_params &p, const work &work, const u8 *shared, Warp &warp, Sums &sums)
-{
-    const XTile x(p.x, work.batch * p.x_batch_step, work.row * TILE_M, p.x_rows, p.k);
-    const YTile y(p.y, work.batch * p.y_batch_step, work.column * TILE_N, p.y_rows, p.k);
-    const int turns = (work.step_end - work.step_begin) * PRODUCTS;
-    constexpr int PORTIONS = Warp::SLICES - 1;
-    auto copy = [&](int turn, int stage, int portion) {
-        const int step = work.step_begin + turn / PRODUCTS, product = PRODUCTS - 1 - turn % PRODUCTS;
+// One tile's pass over k. A turn multiplies one stage, and starts the copies for the turn STAGES - 1 later.
+struct Pass {
+    const u8 *shared;
+    const XTile x;
+    const YTile y;
+    const int first_step, turns;
+    int reading = 0, filling = STAGES - 1;
+
+    METHOD Pass(const gemm_params &p, const work &work, const u8 *stages)
+        : shared(stages), x(p.x, work.batch * p.x_batch_step, work.row * TILE_M, p.x_rows, p.k),
+          y(p.y, work.batch * p.y_batch_step, work.column * TILE_N, p.y_rows, p.k),
+          first_step(work.step_begin), turns((work.step_end - work.step_begin) * PRODUCTS)
+    {
+    }
+
+    METHOD int step_of(int turn) const
+    {
+        return first_step + turn / PRODUCTS;
+    }
+    INLINE int product_of(int turn)
+    {
+        return PRODUCTS - 1 - turn % PRODUCTS;
+    }
+
+    METHOD void copy_ragged(int turn, int stage) const
+    {
         const u32 to = shared_address(shared) + stage * STAGE_BYTES;
         if (turn < turns) {
-            x.copy<PORTIONS>(to, step, x_part(product), portion);
-            y.copy<PORTIONS>(to + XTile::BYTES, step, y_part(product), portion);
+            x.copy_ragged(to, step_of(turn), x_part(product_of(turn)));
+            y.copy_ragged(to + XTile::BYTES, step_of(turn), y_part(product_of(turn)));
         }
-        if (portion == PORTIONS - 1)
-            commit_copies();
-    };
-    for (int stage = 0; stage < STAGES - 1; stage++)
-        UNROLL for (int portion = 0; portion < PORTIONS; portion++)
-            copy(stage, stage, portion);
-    await_copies<STAGES - 2>();
+    }
 
-    Sums fresh;
-    clear(sums), clear(fresh);
-    int reading = 0, filling = STAGES - 1;
-    warp.load(shared, 0);
     // Each slice's fragments load while the one before multiplies, across the ends of stages too.
-    KEEP_LOOP for (int turn = 0; turn < turns; turn++) {
-        UNROLL for (int slice = 0; slice < Warp::SLICES; slice++) {
-            if (slice == Warp::SLICES - 1) {
+    template <bool whole> METHOD void take_turn(int turn, Warp &warp, Sums &sums)
+    {
+        constexpr int LAST = Warp::SLICES - 1;
+        const int ahead = turn + STAGES - 1;
+        const u32 to = shared_address(shared) + filling * STAGE_BYTES;
+        const u8 *x_from = x.source(step_of(ahead), x_part(product_of(ahead)));
+        const u8 *y_from = y.source(step_of(ahead), y_part(product_of(ahead)));
+        if (!whole)
+            copy_ragged(ahead, filling);
+        UNROLL for (int slice = 0; slice <= LAST; slice++)
+        {
+            if (slice == LAST) {
+                commit_copies();
                 await_copies<STAGES - 2>();
                 filling = reading;
                 reading = reading == STAGES - 1 ? 0 : reading + 1;
             }
             warp.load(shared + reading * STAGE_BYTES, (slice + 1) % Warp::SLICES);
-            if (slice < PORTIONS)
-                copy(turn + STAGES - 1, filling, slice);
-            warp.multiply(PROMOTES ? fresh : sums, slice);
+            if (whole && slice < LAST) {
+                x.copy_whole<LAST>(to, x_from, slice);
+                y.copy_whole<LAST>(to + XTile::BYTES, y_from, slice);
+            }
+            warp.multiply(sums, slice);
         }
-        if (PROMOTES && turn % PRODUCTS == PRODUCTS - 1)
-            promote(fresh, sums);
     }
-}
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) KERNEL(const __grid_constant__ gemm_params p)
+    METHOD void accumulate(Warp &warp, Sums &sums)
+    {
+        KEEP_LOOP for (int stage = 0; stage < STAGES - 1; stage++)
+        {
+            copy_ragged(stage, stage);
+            commit_copies();
+        }
+        await_copies<STAGES - 2>();
+        warp.load(shared, 0);
+        Sums fresh;
+        clear(sums), clear(fresh);
+        // Turns that copy whole steps have a loop of their own, with no branch in it.
+        const int whole_turns = x.has_whole_chunks() && y.has_whole_chunks()
+                                    ? min(turns, (x.k / TILE_K - first_step) * PRODUCTS)
+                                    : 0;
+        int turn = 0;
+        KEEP_LOOP for (; turn + STAGES - 1 < whole_turns; turn++)
+        {
+            take_turn<true>(turn, warp, PROMOTES ? fresh : sums);
+            promote_after(turn, fresh, sums);
+        }
+        KEEP_LOOP for (; turn < turns; turn++)
+        {
+            take_turn<false>(turn, warp, PROMOTES ? fresh : sums);
+            promote_after(turn, fresh, sums);
+        }
+    }
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
+    KERNEL(const __grid_constant__ gemm_params p)
 {
     extern __shared__ __align__(1024) u8 shared[];
-    const int warp_row = threadIdx.x / 32 % WARPS_M * WARP_M, warp_column = threadIdx.x / 32 / WARPS_M * WARP_N;
+    const int warp_row = threadIdx.x / 32 % WARPS_M * WARP_M,
+              warp_column = threadIdx.x / 32 / WARPS_M * WARP_N;
     await_previous_kernel();
     if (PARTS > 1 && !gate_is_open(p.gate))
         return;
@@ -88,10 +136,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) KERNEL(cons
         const work work = schedule_tile(&p.schedule, tile);
         Warp warp(p, warp_row, warp_column);
         Sums sums;
-        accumulate(p, work, shared, warp, sums);
+        Pass(p, work, shared).accumulate(warp, sums);
         __syncthreads(); // the next tile's copies must not overtake a slow warp's loads
         UNROLL for (int i = 0; i < FRAGMENTS_M; i++)
             store_fragments<FRAGMENTS_N>(p.epilogue, sums[i],
-                                         {work.output, int(work.row * TILE_M) + warp_row + 16 * i, int(work.column * TILE_N) + warp_column});
+                                         {work.output, int(work.row * TILE_M) + warp_row + 16 * i,
+                                          int(work.column * TILE_N) + warp_column});
     }
 }

@@ -30,24 +30,31 @@ struct Staging {
         constexpr int WIDTH = STRIP_BYTES ? STRIP_BYTES : 128, COLUMNS = WIDTH / OUTPUT_BYTES;
         constexpr int BUFFERS = STAGING_BYTES / (16 * WIDTH);
         const int lane = threadIdx.x % 32;
-        auto swizzled = [](int row, int byte) { return row * WIDTH + (byte ^ (row * WIDTH / 128 % (WIDTH / 16) * 16)); };
-        UNROLL for (int strip = 0; strip < TILE_N / COLUMNS; strip++, strips++) {
+        auto swizzled = [](int row, int byte) {
+            return row * WIDTH + (byte ^ (row * WIDTH / 128 % (WIDTH / 16) * 16));
+        };
+        UNROLL for (int strip = 0; strip < TILE_N / COLUMNS; strip++, strips++)
+        {
             const Value *values = all + strip * COLUMNS / 2;
             u8 *buffer = memory + warp * STAGING_BYTES + strips % BUFFERS * 16 * WIDTH;
             await_stores<BUFFERS - 1>();
             __syncwarp();
             if constexpr (OUTPUT_BYTES == 2) {
-                UNROLL for (int i = 0; i < COLUMNS / 16; i++)
-                    store_matrices(shared_address(buffer) + swizzled(lane % 16, 32 * i + lane / 16 * 16), values + 8 * i);
+                UNROLL for (int i = 0; i < COLUMNS / 16; i++) store_matrices(
+                    shared_address(buffer) + swizzled(lane % 16, 32 * i + lane / 16 * 16), values + 8 * i);
             } else {
-                UNROLL for (int i = 0; i < COLUMNS / 4; i++) {
-                    const int offset = swizzled(lane / 4 + i % 2 * 8, (i / 2 * 8 + lane % 4 * 2) * OUTPUT_BYTES);
-                    *reinterpret_cast<Pair<Output> *>(buffer + offset) = narrow_both(values[2 * i], values[2 * i + 1]);
+                UNROLL for (int i = 0; i < COLUMNS / 4; i++)
+                {
+                    const int offset =
+                        swizzled(lane / 4 + i % 2 * 8, (i / 2 * 8 + lane % 4 * 2) * OUTPUT_BYTES);
+                    *reinterpret_cast<Pair<Output> *>(buffer + offset) =
+                        narrow_both(values[2 * i], values[2 * i + 1]);
                 }
             }
             publish_to_copy_engine();
             if (elected())
-                store_box(p.out_map, {at.column + strip * COLUMNS, at.row, int(at.batch)}, shared_address(buffer));
+                store_box(p.out_map, {at.column + strip * COLUMNS, at.row, int(at.batch)},
+                          shared_address(buffer));
         }
     }
 
@@ -58,15 +65,19 @@ struct Staging {
         constexpr int MOST = STAGING_BYTES / 8 / OUTPUT_BYTES, COLUMNS = TILE_N < MOST ? TILE_N : MOST;
         constexpr int PIECES = (TILE_N + COLUMNS - 1) / COLUMNS;
         const int lane = threadIdx.x % 32;
-        UNROLL for (int turn = 0; turn < 2 * PIECES; turn++) {
+        UNROLL for (int turn = 0; turn < 2 * PIECES; turn++)
+        {
             const int half = turn % 2, first = turn / 2 * COLUMNS, width = min(COLUMNS, TILE_N - first);
             const int row = at.row + 8 * half + lane / 4;
-            Output *to = reinterpret_cast<Output *>(element<OUTPUT>(p.out, at.batch, row, 0)) + at.column + first;
+            Output *to =
+                reinterpret_cast<Output *>(element<OUTPUT>(p.out, at.batch, row, 0)) + at.column + first;
             const u32 offset = u64(to) % 16;
-            Output *line = reinterpret_cast<Output *>(memory + warp * STAGING_STRIDE + lane / 4 * (STAGING_STRIDE / 8) + offset);
+            Output *line = reinterpret_cast<Output *>(memory + warp * STAGING_STRIDE +
+                                                      lane / 4 * (STAGING_STRIDE / 8) + offset);
             await_stores<0>();
             __syncwarp();
-            UNROLL for (int i = 0; i < COLUMNS / 8; i++) {
+            UNROLL for (int i = 0; i < COLUMNS / 8; i++)
+            {
                 if (first + 8 * i >= TILE_N)
                     continue;
                 const Value *values = all + first / 2 + 4 * i;
@@ -95,7 +106,8 @@ struct Staging {
         const int body = (count - head) / PER_CHUNK * PER_CHUNK;
         if (threadIdx.x % 4 == 0 && body)
             store_bytes(to + head, shared_address(line + head), body * OUTPUT_BYTES);
-        UNROLL for (int turn = 0; turn < PER_CHUNK / 4; turn++) {
+        UNROLL for (int turn = 0; turn < PER_CHUNK / 4; turn++)
+        {
             const int i = 4 * turn + threadIdx.x % 4;
             if (i < head)
                 global(to + i) = line[i];

@@ -95,7 +95,8 @@ template <int pending> INLINE void wgmma_wait()
 // Keeps the compiler from moving uses of the accumulators across a wait or a fence.
 template <class T, int count> INLINE void pin(T (&sums)[count])
 {
-    UNROLL for (int i = 0; i < count; i++) {
+    UNROLL for (int i = 0; i < count; i++)
+    {
         if constexpr (is_same<T, f32>)
             asm volatile("" : "+f"(sums[i])::"memory");
         else
@@ -103,8 +104,7 @@ template <class T, int count> INLINE void pin(T (&sums)[count])
     }
 }
 
-// An operand's tile as TMA leaves it, swizzled in lines of `line_bytes`. A line is one row's k if the tile is
-// k-major; otherwise it is 64 rows at one k, and each 64 rows take 64 lines.
+// An operand's tile, laid out as ring.cuh says.
 template <bool k_major, int line_bytes> struct Descriptor {
     static constexpr u64 LEADING = k_major ? 16 : 64 * line_bytes, STRIDE = 8 * line_bytes;
     static constexpr u64 HIGH = STRIDE / 16 << 32 | (line_bytes == 128 ? 1ull : 2ull) << 62;

@@ -6,8 +6,8 @@
 #include "kernels/plan/shapes.h"
 #include "proto/dtype.h"
 
-/* Stream-K cuts no shorter pieces: each costs a partial tile written and read. */
-enum { SHARED_STEPS_MIN = 4, SHARERS_OF_A_TILE_MAX = 8 };
+/* Stream-K cuts a tile into another part only if that saves more steps than adding the part takes. */
+enum { STEPS_TO_ADD_A_PART = 3, PARTS_MAX = 16 };
 /* Under this k, the parts that a split product drops would take up too much of SGEMM's error bound. */
 enum { SPLIT_K_MIN = 32 };
 
@@ -22,27 +22,31 @@ static struct source source_of(const struct arrangement *a, enum operand_id id, 
     const struct side side = side_of(a->problem, id);
     const int size = dtype_bytes(a->geometry.stored);
     const int64_t length = k_major ? a->k : side.rows, lines = k_major ? side.rows : a->k;
-    const int64_t step = k_major ? side.k_stride : side.row_stride, pitch = (k_major ? side.row_stride : side.k_stride) * size;
+    const int64_t step = k_major ? side.k_stride : side.row_stride,
+                  pitch = (k_major ? side.row_stride : side.k_stride) * size;
     const bool aligned = a->problem->operands[id].alignment >= 16 && (lines == 1 || pitch % 16 == 0) &&
                          side.batch_stride * size % 16 == 0;
-    const bool usable = a->geometry.form == FORM_COPY && (step == 1 || length == 1) && (aligned || a->spec.family == FAMILY_SKINNY);
-    struct source source = {side, k_major, !usable && a->spec.family != FAMILY_PORTABLE, side.rows * expansion, pitch};
+    const bool usable = a->geometry.form == FORM_COPY && (step == 1 || length == 1) &&
+                        (aligned || a->spec.family == FAMILY_SKINNY);
+    struct source source = {side, k_major, !usable && a->spec.family != FAMILY_PORTABLE,
+                            side.rows * expansion, pitch};
     /* Lines that start on L2's own 128 bytes load faster. */
     if (source.repacked || lines == 1)
-        source.pitch = round_up(length * size, length * size >= 512 ? 128 : 16);
+        source.pitch = round_up(length * size, length * size >= 512 ? 128 : 32);
     return source;
 }
 
 static bool same_function(const struct kernel_spec *a, const struct kernel_spec *b)
 {
-    return a->output == b->output && a->c_type == b->c_type && a->bias_type == b->bias_type && a->scaled == b->scaled &&
-           a->activation == b->activation;
+    return a->output == b->output && a->c_type == b->c_type && a->bias_type == b->bias_type &&
+           a->scaled == b->scaled && a->activation == b->activation;
 }
 
 static const char *mismatch(const struct arrangement *a, int slices)
 {
     const struct problem *problem = a->problem;
-    const struct kernel_spec *spec = &a->spec, needed = spec_for_problem(spec->family, problem, spec->swapped);
+    const struct kernel_spec *spec = &a->spec,
+                             needed = spec_for_problem(spec->family, problem, spec->swapped);
     if (!spec_multiplies(spec))
         return "it is a helper, and multiplies nothing";
     if (spec->input != needed.input)
@@ -70,8 +74,8 @@ static bool can_map_out(const struct arrangement *a)
     const int size = dtype_bytes(a->spec.output);
     if (a->geometry.strip_bytes == 0 || a->y.side.rows * size % 16)
         return false;
-    return a->schedule.slices > 1 ||
-           (d->alignment >= 16 && d->ld * size % 16 == 0 && (a->problem->batch == 1 || d->batch_stride * size % 16 == 0));
+    return a->schedule.slices > 1 || (d->alignment >= 16 && d->ld * size % 16 == 0 &&
+                                      (a->problem->batch == 1 || d->batch_stride * size % 16 == 0));
 }
 
 int64_t arrangement_capacity(const struct arrangement *a)
@@ -81,18 +85,18 @@ int64_t arrangement_capacity(const struct arrangement *a)
     return smaller(one_each * spec_resident_blocks(&a->geometry, a->gpu), a->max_blocks / cluster);
 }
 
-/* The tiles that do not fill a last wave are shared; with few of them, a whole wave joins them, so that each tile
- * has few parts. */
+/* The tiles that do not fill a last wave are shared. Where the units allow it, each is cut into the same
+ * number of parts: the units then pass through k together, and share their inputs in L2. */
 static void share_tiles(struct schedule *s, int64_t capacity)
 {
-    int64_t shared = s->tiles % capacity;
-    if (shared > 0 && shared * 3 < capacity && s->tiles > capacity)
-        shared += capacity;
-    const int64_t steps = shared * s->steps;
-    if (steps > INT_MAX)
+    int64_t shared = s->tiles % capacity, parts = 1;
+    if (shared * s->steps > INT_MAX)
         shared = 0;
+    while (parts * (parts + 1) * STEPS_TO_ADD_A_PART < s->steps && parts < PARTS_MAX)
+        parts++;
+    const bool even = shared > 0 && capacity / shared >= 2;
     s->shared_tiles = (unsigned)shared;
-    s->sharing_units = (unsigned)smaller(smaller(capacity, shared * SHARERS_OF_A_TILE_MAX), larger(shared, steps / SHARED_STEPS_MIN));
+    s->sharing_units = (unsigned)smaller(shared * parts, even ? capacity / shared * shared : capacity);
     s->units = s->tiles > shared ? (unsigned)smaller(capacity, s->tiles) : s->sharing_units;
 }
 
@@ -126,17 +130,19 @@ static void order_tiles(struct arrangement *a, const struct choice *wanted, int6
     s->along_m = wanted->raster == RASTER_AUTO ? a->x.rows > a->y.rows : wanted->raster == RASTER_ALONG_M;
     s->tiles_along = (unsigned)(s->along_m ? tiles_m : tiles_n);
     s->tiles_across = (unsigned)(s->along_m ? tiles_n : tiles_m);
-    const int64_t height = (int64_t)a->spec.tile_m * a->spec.cluster_m, width = (int64_t)a->spec.tile_n * a->spec.cluster_n;
+    const int64_t height = (int64_t)a->spec.tile_m * a->spec.cluster_m,
+                  width = (int64_t)a->spec.tile_n * a->spec.cluster_n;
     const int64_t across = s->along_m ? width : height, wave_area = arrangement_capacity(a) * height * width;
     int64_t band = 1;
     while (band < CHOICE_SWIZZLE_MAX && band * across * band * across < wave_area * 7 / 8)
         band++;
     band = divide_up(s->tiles_across, larger(1, (s->tiles_across + band / 2) / band));
-    s->band = (unsigned)smaller(wanted->swizzle ? wanted->swizzle : smaller(band, CHOICE_SWIZZLE_MAX), s->tiles_across);
+    s->band = (unsigned)smaller(wanted->swizzle ? wanted->swizzle : smaller(band, CHOICE_SWIZZLE_MAX),
+                                s->tiles_across);
 }
 
-const char *arrange(const struct problem *problem, const struct gpu *gpu, int max_sms, const struct kernel_spec *spec,
-                    const struct choice *wanted, struct arrangement *a)
+const char *arrange(const struct problem *problem, const struct gpu *gpu, int max_sms,
+                    const struct kernel_spec *spec, const struct choice *wanted, struct arrangement *a)
 {
     const int slices = wanted->slices > 1 ? wanted->slices : 1;
     *a = (struct arrangement){.problem = problem, .gpu = gpu, .max_blocks = max_blocks_for(gpu, max_sms)};
@@ -151,12 +157,16 @@ const char *arrange(const struct problem *problem, const struct gpu *gpu, int ma
     a->y = source_of(a, spec->swapped ? OPERAND_A : OPERAND_B, spec->y_k_major, a->geometry.expansion);
     const int64_t tiles_m = divide_up(a->x.rows, (int64_t)spec->tile_m * spec->cluster_m);
     const int64_t tiles_n = divide_up(a->y.rows, (int64_t)spec->tile_n * spec->cluster_n);
-    const int64_t tiles = tiles_m * tiles_n * problem->batch * slices, steps = divide_up(a->k, a->geometry.tile_k);
-    if (larger(larger(a->k, a->y.rows), larger(tiles, problem->batch * a->geometry.parts)) > PROBLEM_EXTENT_MAX)
+    const int64_t tiles = tiles_m * tiles_n * problem->batch * slices,
+                  steps = divide_up(a->k, a->geometry.tile_k);
+    if (larger(larger(a->k, larger(a->x.rows, a->y.rows)) *
+                   (spec->input == GEMMD_CF64 && spec->family == FAMILY_SM90 ? 2 : 1),
+               larger(tiles, problem->batch * a->geometry.parts)) > PROBLEM_EXTENT_MAX)
         return "it would count more than 2^31 tiles, rows or batches";
     if (slices > steps)
         return "k has fewer steps than slices";
-    a->schedule = (struct schedule){.tiles = (unsigned)tiles, .steps = (unsigned)steps, .slices = (unsigned)slices};
+    a->schedule =
+        (struct schedule){.tiles = (unsigned)tiles, .steps = (unsigned)steps, .slices = (unsigned)slices};
     a->out_mapped = can_map_out(a);
     order_tiles(a, wanted, tiles_m, tiles_n);
     return assign_units(a);

@@ -1,5 +1,5 @@
-/* How one kernel would run one problem: what is repacked, and how the work is divided. Both the cost model and
- * the layout of a plan start from this. */
+/* How one kernel would run one problem: what is repacked, and how the work is divided. Both the cost model
+ * and the layout of a plan start from this. */
 #ifndef GEMMD_KERNELS_PLAN_ARRANGE_H
 #define GEMMD_KERNELS_PLAN_ARRANGE_H
 
@@ -30,8 +30,9 @@ struct arrangement {
 
 /* NULL, or why the kernel cannot run the problem. `wanted` gives slices, raster and swizzle. The problem has
  * something to multiply. */
-const char *arrange(const struct problem *problem, const struct gpu *gpu, int max_sms, const struct kernel_spec *spec,
-                    const struct choice *wanted, struct arrangement *arrangement);
+const char *arrange(const struct problem *problem, const struct gpu *gpu, int max_sms,
+                    const struct kernel_spec *spec, const struct choice *wanted,
+                    struct arrangement *arrangement);
 
 /* Blocks, or clusters, that run at once. */
 int64_t arrangement_capacity(const struct arrangement *arrangement);

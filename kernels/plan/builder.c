@@ -39,7 +39,8 @@ void builder_end(struct builder *builder, int64_t blocks, size_t parameter_bytes
     builder->plan->launch_count++;
 }
 
-static struct plan_patch *patch(struct builder *builder, const void *field, enum patch_kind kind, struct location from)
+static struct plan_patch *patch(struct builder *builder, const void *field, enum patch_kind kind,
+                                struct location from)
 {
     struct plan_launch *launch = current(builder);
     struct plan_patch *added = &launch->patches[launch->patch_count++];
@@ -65,7 +66,8 @@ void builder_point(struct builder *builder, const unsigned long long *field, str
     }
 }
 
-void builder_map(struct builder *builder, const struct encoded_map *field, struct location location, const struct tensor_map *map)
+void builder_map(struct builder *builder, const struct encoded_map *field, struct location location,
+                 const struct tensor_map *map)
 {
     patch(builder, field, PATCH_TENSOR_MAP, location)->map = *map;
     builder_align(builder, location, 16);
@@ -76,7 +78,8 @@ void builder_nonce(struct builder *builder, const unsigned long long *field)
     patch(builder, field, PATCH_NONCE, (struct location){0});
 }
 
-static void place_scalar(struct builder *builder, const union scalar *field, gemmd_type type, enum scalar_id real)
+static void place_scalar(struct builder *builder, const union scalar *field, gemmd_type type,
+                         enum scalar_id real)
 {
     for (uint32_t part = 0; part < (dtype_is_complex(type) ? 2U : 1U); part++) {
         const struct location from = {real + part, 0};
@@ -89,12 +92,14 @@ static void place_scalar(struct builder *builder, const union scalar *field, gem
     }
 }
 
-static void place(struct builder *builder, struct view *view, enum operand_id id, int64_t row_stride, int64_t column_stride)
+static void place(struct builder *builder, struct view *view, enum operand_id id, int64_t row_stride,
+                  int64_t column_stride)
 {
     const struct problem *problem = builder->problem;
     if (!problem_uses(problem, id))
         return;
-    *view = (struct view){0, row_stride, column_stride, problem->batch > 1 ? problem->operands[id].batch_stride : 0};
+    *view = (struct view){0, row_stride, column_stride,
+                          problem->batch > 1 ? problem->operands[id].batch_stride : 0};
     builder_point(builder, &view->address, (struct location){id, 0});
 }
 
@@ -112,7 +117,8 @@ static void place_vector(struct builder *builder, struct view *view, enum operan
     place(builder, view, id, down_rows ? stride : 0, down_rows ? 0 : stride);
 }
 
-void builder_epilogue(struct builder *builder, const struct kernel_spec *spec, struct epilogue_params *epilogue)
+void builder_epilogue(struct builder *builder, const struct kernel_spec *spec,
+                      struct epilogue_params *epilogue)
 {
     const struct problem *problem = builder->problem;
     const bool swapped = spec->swapped;

@@ -26,12 +26,14 @@ void builder_begin(struct builder *builder, const struct kernel_spec *spec, cons
 void builder_end(struct builder *builder, int64_t blocks, size_t parameter_bytes);
 
 void builder_point(struct builder *builder, const unsigned long long *field, struct location location);
-void builder_map(struct builder *builder, const struct encoded_map *field, struct location location, const struct tensor_map *map);
+void builder_map(struct builder *builder, const struct encoded_map *field, struct location location,
+                 const struct tensor_map *map);
 void builder_nonce(struct builder *builder, const unsigned long long *field);
 /* Kernels read elements at any multiple of their size, unless told otherwise here. */
 void builder_align(struct builder *builder, struct location location, uint32_t bytes);
 
 /* The problem's whole epilogue, for a kernel of this spec. */
-void builder_epilogue(struct builder *builder, const struct kernel_spec *spec, struct epilogue_params *epilogue);
+void builder_epilogue(struct builder *builder, const struct kernel_spec *spec,
+                      struct epilogue_params *epilogue);
 
 #endif

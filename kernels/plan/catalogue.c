@@ -14,7 +14,9 @@ gemmd_status kernel_describe(const char *name, struct kernel_info *info)
     struct kernel_spec spec;
     TRY(spec_parse(name, &spec));
     *info = (struct kernel_info){.family = family_name(spec.family),
-                                 .schedule = spec.stream_k ? "stream_k" : spec.split > 1 ? "split_k" : "data_parallel",
+                                 .schedule = spec.stream_k    ? "stream_k"
+                                             : spec.split > 1 ? "split_k"
+                                                              : "data_parallel",
                                  .tensor_cores = spec.family < FAMILY_PORTABLE,
                                  .input = spec.input,
                                  .output = spec.output,
@@ -86,7 +88,8 @@ static void list_common(struct listing *listing)
     for (size_t i = 0; i < 2 * COUNT(typical); i++) {
         struct problem problem;
         struct plan plan;
-        if (make_problem(i % 2 ? GEMMD_BF16 : GEMMD_F16, typical[i / 2].extents, typical[i / 2].layouts, &problem) &&
+        if (make_problem(i % 2 ? GEMMD_BF16 : GEMMD_F16, typical[i / 2].extents, typical[i / 2].layouts,
+                         &problem) &&
             planner_lay_out(&problem, listing->gpu, NULL, NULL, &plan) == GEMMD_OK)
             for (uint32_t launch = 0; launch < plan.launch_count; launch++)
                 list_name(listing, plan.launches[launch].kernel);
@@ -126,14 +129,18 @@ static const char *const sample[] = {
     "sm90_tf32_rc_f32_128x80x32_1x1_s7_c_f32",
     "sm90_f32_rc_f32_128x128x32_1x1_s4_stream_k",
     "sm90_cf32_rc_cf32_64x64x32_1x1_s4_by2_c_cf32_bias_cf32",
+    "sm90_f64_cr_f64_128x128x16_1x1_s6_direct_c_f64_relu",
+    "sm90_f64_rc_f32_32x32x16_1x1_s8_swap_direct_by3",
+    "sm90_cf64_rr_cf64_128x64x8_1x1_s8_direct",
+    "sm90_cf64_cc_cf64_64x32x8_1x1_s8_direct_by2_bias_cf64",
     "sm80_bf16_rc_bf16_128x128x64_s3",
     "sm80_f16_cr_f16_128x128x64_s2_by2_bias_f16_gelu",
     "sm80_e4m3_rc_e5m2_64x16x64_s2_swap_by4_scaled",
     "sm80_s8_rc_bf16_64x64x128_s3_by2_c_f32",
     "sm80_tf32_rc_f32_64x64x32_s3_by2",
     "sm80_cf32_rc_cf32_64x64x64_s3_by2",
-    "sm80_f64_rr_f64_128x64x16_s3_by2_c_f64_relu",
-    "sm80_cf64_cc_cf64_64x64x8_s3_by2",
+    "sm80_f64_rr_f64_64x64x16_s3_by2_c_f64_relu",
+    "sm80_cf64_cc_cf64_64x32x8_s3_by2",
     "skinny_f16_rc_f16_16x8x64_swap",
     "skinny_s8_rc_s32_16x32x128_bias_s32",
     "portable_f32_f32_128x128x16",

@@ -8,10 +8,12 @@
 
 static const struct plan_limits no_limits;
 
-/* An element's sum depends on how k is cut and on which instruction adds each piece, not on the tile's size. */
+/* An element's sum depends on how k is cut and on which instruction adds each piece, not on the tile's size.
+ */
 static uint64_t summation_of(const struct arrangement *a)
 {
-    /* Stream-K cuts k by the count of tiles; one unfit value takes a whole split product to another kernel. */
+    /* Stream-K cuts k by the count of tiles; one unfit value takes a whole split product to another kernel.
+     */
     if (a->spec.stream_k || a->geometry.form == FORM_SPLIT)
         return 0;
     const uint64_t parts = a->spec.family == FAMILY_SKINNY ? a->geometry.threads / 32 : a->spec.split;
@@ -41,8 +43,8 @@ struct search {
     const char *refusal;
 };
 
-static const char *arrange_within(const struct search *search, const struct kernel_spec *spec, const struct choice *wanted,
-                                  struct arrangement *a)
+static const char *arrange_within(const struct search *search, const struct kernel_spec *spec,
+                                  const struct choice *wanted, struct arrangement *a)
 {
     const struct plan_limits *limits = search->limits;
     const char *refusal = arrange(search->problem, search->gpu, limits->max_sms, spec, wanted, a);
@@ -101,7 +103,8 @@ static int useful_slices(const struct search *search, const struct kernel_spec *
 static void consider_spec(const struct kernel_spec *spec, void *context)
 {
     struct search *search = context;
-    const int fixed = search->limits->summation ? (int)(search->limits->summation >> 16) : search->wanted.slices;
+    const int fixed =
+        search->limits->summation ? (int)(search->limits->summation >> 16) : search->wanted.slices;
     consider(search, spec, fixed ? fixed : 1);
     const int slices = fixed ? 1 : useful_slices(search, spec);
     if (slices > 1)
@@ -129,8 +132,8 @@ static struct candidate trivial_candidate(const struct problem *problem)
     return candidate;
 }
 
-void planner_candidates(const struct problem *problem, const struct gpu *gpu, const struct plan_limits *limits,
-                        candidate_visitor *visit, void *context)
+void planner_candidates(const struct problem *problem, const struct gpu *gpu,
+                        const struct plan_limits *limits, candidate_visitor *visit, void *context)
 {
     struct search search = {problem, gpu, limits ? limits : &no_limits, .visit = visit, .context = context};
     if (problem_uses(problem, OPERAND_A)) {
@@ -146,16 +149,19 @@ static gemmd_status check_wanted(const struct choice *wanted)
     if (wanted->slices < 0 || wanted->slices > CHOICE_SLICES_MAX)
         return FAIL(GEMMD_ERROR_LIMIT, "%d slices of k: the most is %d", wanted->slices, CHOICE_SLICES_MAX);
     if (wanted->swizzle < 0 || wanted->swizzle > CHOICE_SWIZZLE_MAX)
-        return FAIL(GEMMD_ERROR_LIMIT, "a swizzle of %d tiles: the most is %d", wanted->swizzle, CHOICE_SWIZZLE_MAX);
+        return FAIL(GEMMD_ERROR_LIMIT, "a swizzle of %d tiles: the most is %d", wanted->swizzle,
+                    CHOICE_SWIZZLE_MAX);
     if ((unsigned)wanted->raster > RASTER_ALONG_N)
         return FAIL(GEMMD_ERROR_INVALID, "unknown raster order %d", (int)wanted->raster);
     return GEMMD_OK;
 }
 
-gemmd_status choose_arrangement(const struct problem *problem, const struct gpu *gpu, const struct plan_limits *limits,
-                                const struct choice *wanted, struct arrangement *chosen)
+gemmd_status choose_arrangement(const struct problem *problem, const struct gpu *gpu,
+                                const struct plan_limits *limits, const struct choice *wanted,
+                                struct arrangement *chosen)
 {
-    struct search search = {problem, gpu, limits ? limits : &no_limits, .least = 1e300, .refusal = "there is none for its types"};
+    struct search search = {problem, gpu, limits ? limits : &no_limits, .least = 1e300,
+                            .refusal = "there is none for its types"};
     if (wanted)
         search.wanted = *wanted;
     TRY(check_wanted(&search.wanted));
@@ -163,16 +169,21 @@ gemmd_status choose_arrangement(const struct problem *problem, const struct gpu 
         struct kernel_spec spec;
         TRY(spec_parse(search.wanted.kernel, &spec));
         const char *refusal = arrange_within(&search, &spec, &search.wanted, chosen);
-        return refusal ? FAIL(GEMMD_ERROR_UNSUPPORTED, "%s cannot run this product: %s", search.wanted.kernel, refusal) : GEMMD_OK;
+        return refusal ? FAIL(GEMMD_ERROR_UNSUPPORTED, "%s cannot run this product: %s", search.wanted.kernel,
+                              refusal)
+                       : GEMMD_OK;
     }
     search_all(&search);
     *chosen = search.best;
-    return search.best.problem ? GEMMD_OK
-                               : FAIL(GEMMD_ERROR_UNSUPPORTED, "no kernel can run this product; of the last one tried, %s", search.refusal);
+    return search.best.problem
+               ? GEMMD_OK
+               : FAIL(GEMMD_ERROR_UNSUPPORTED, "no kernel can run this product; of the last one tried, %s",
+                      search.refusal);
 }
 
-gemmd_status planner_choose(const struct problem *problem, const struct gpu *gpu, const struct plan_limits *limits,
-                            const struct choice *wanted, struct candidate *chosen)
+gemmd_status planner_choose(const struct problem *problem, const struct gpu *gpu,
+                            const struct plan_limits *limits, const struct choice *wanted,
+                            struct candidate *chosen)
 {
     if (!problem_uses(problem, OPERAND_A)) {
         *chosen = trivial_candidate(problem);

@@ -4,7 +4,8 @@
 #include "kernels/plan/arrange.h"
 
 /* planner_choose, for a problem that has something to multiply. */
-gemmd_status choose_arrangement(const struct problem *problem, const struct gpu *gpu, const struct plan_limits *limits,
-                                const struct choice *wanted, struct arrangement *chosen);
+gemmd_status choose_arrangement(const struct problem *problem, const struct gpu *gpu,
+                                const struct plan_limits *limits, const struct choice *wanted,
+                                struct arrangement *chosen);
 
 #endif

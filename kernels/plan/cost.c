@@ -1,37 +1,267 @@
+/* A product takes about as long as the worst of four things: its busiest SM, the traffic from L2, the traffic
+ * from memory, and the energy that all of those draw from a GPU that is at its power limit. */
 #include "kernels/plan/cost.h"
 
+#include <math.h>
+
 #include "kernels/plan/arithmetic.h"
+#include "kernels/plan/cost_constants.h"
 #include "proto/dtype.h"
 
-static double most(double a, double b)
+#define COST_INDEX(name, value) COST_##name,
+#define COST_VALUE(name, value) value,
+enum { COST_CONSTANTS(COST_INDEX) };
+#ifdef COST_FITTING
+double cost_constants[] = {COST_CONSTANTS(COST_VALUE)};
+#else
+static const double cost_constants[] = {COST_CONSTANTS(COST_VALUE)};
+#endif
+#define K(name) cost_constants[COST_##name]
+
+static const double FITTED_SMS = 132;
+
+/* The larger of two times that overlap, and a tenth more where they are equal: no overlap is perfect. */
+static double overlap(double a, double b)
 {
-    return a > b ? a : b;
+    const double a4 = a * a * a * a, b4 = b * b * b * b;
+    return sqrt(sqrt(sqrt(a4 * a4 + b4 * b4)));
 }
 
-static double source_bytes(const struct arrangement *a, const struct source *s)
+static double source_bytes(const struct arrangement *a, const struct source *source)
 {
-    return (double)s->side.batches * (double)s->rows * (double)a->k * a->geometry.parts * dtype_bytes(a->geometry.stored);
+    return (double)(source->side.batches * source->rows) * (double)a->k * a->geometry.parts *
+           dtype_bytes(a->geometry.stored);
+}
+
+static double result_count(const struct arrangement *a)
+{
+    return (double)(a->problem->batch * a->problem->m * a->problem->n);
+}
+
+/* One operand's tile. */
+struct feed {
+    double bytes;  /* of shared memory */
+    double inside; /* the share of them that is within the matrix, on average */
+    double spread; /* lines that do not start on 128 bytes take more requests */
+    double boxes;
+};
+
+static struct feed feed_of(const struct arrangement *a, const struct source *source, int tile_rows,
+                           int cluster_side)
+{
+    const struct geometry *g = &a->geometry;
+    return (struct feed){
+        .bytes = (double)tile_rows * g->tile_k * dtype_bytes(g->stored) * g->parts,
+        .inside = (double)source->rows / (double)round_up(source->rows, (int64_t)tile_rows * cluster_side),
+        .spread = 1 + (source->pitch % 128 ? K(OFF_LINE) : 0) + (source->pitch % 32 ? K(OFF_SECTOR) : 0),
+        .boxes = source->k_major ? g->parts : (double)tile_rows / g->tile_k};
+}
+
+static double fill_clocks(const struct feed *feed)
+{
+    const double share = feed->inside * feed->spread + (1 - feed->inside) * K(FILL_OUTSIDE);
+    return feed->bytes / 1024 * share * K(FILL_PER_KIB) + feed->boxes * K(FILL_PER_BOX);
+}
+
+/* One block's step of k. */
+struct step {
+    double multiply;     /* clocks of the arithmetic units alone */
+    double busy;         /* clocks for which the SM serves no other block */
+    double latency;      /* the least clocks, however idle the SM */
+    double shared_bytes; /* written and read */
+};
+
+static struct step wgmma_step(const struct arrangement *a, double stage_bytes)
+{
+    const struct kernel_spec *spec = &a->spec;
+    const struct geometry *g = &a->geometry;
+    const double instructions = spec->tile_m / 64.0 * (g->parts > 1 ? 12 : 4) * spec->tile_n / g->chunk_n;
+    struct step step = {.multiply = instructions * g->chunk_n / 2,
+                        .shared_bytes = stage_bytes + instructions * 32 * (64 + g->chunk_n)};
+    step.busy = overlap(step.multiply * (1 + g->promotes * K(PROMOTION)),
+                        step.shared_bytes / 1024 * K(SHARED_PER_KIB));
+    const double own = step.busy * 4 / g->warps_m; /* one warpgroup's */
+    step.latency = g->promotes ? own + K(PROMOTION_LATENCY) * (1 + spec->tile_n / 64.0)
+                               : K(STEP_LEAST) + own * K(LONE_WARPGROUP);
+    return step;
+}
+
+static struct step mma_step(const struct arrangement *a, double stage_bytes)
+{
+    const struct geometry *g = &a->geometry;
+    const double area = (double)a->spec.tile_m * a->spec.tile_n;
+    const double read_bytes = 128.0 * (a->spec.tile_m * g->warps_n + a->spec.tile_n * g->warps_m);
+    struct step step = {.shared_bytes = stage_bytes + read_bytes * (g->parts > 1 ? 6 : 1)};
+    if (dtype_bytes(g->stored) >= 8) {
+        step.multiply = area / 8 * (dtype_is_complex(g->stored) ? 2 * K(COMPLEX_DOUBLE) : 1);
+        step.busy = step.multiply + read_bytes / 1024 * K(DOUBLE_PER_KIB) + K(DOUBLE_STEP);
+    } else {
+        step.multiply = area / 64 * (g->parts > 1 ? 6 : 1) * K(MMA_SYNC);
+        step.busy = step.multiply + step.shared_bytes / 1024 * K(MMA_SYNC_PER_KIB);
+    }
+    step.latency = step.busy * 4 / (g->warps_m * g->warps_n) + K(STEP_LEAST);
+    return step;
+}
+
+static struct step portable_step(const struct arrangement *a)
+{
+    const gemmd_type sum = dtype_accumulator(a->spec.input);
+    const double weight = (dtype_is_complex(sum) ? 4 : 1) * (sum == GEMMD_F32 || sum == GEMMD_CF32 ? 1 : 2);
+    const double multiply =
+        a->spec.tile_m * a->spec.tile_n * a->geometry.tile_k / 1024.0 * weight * K(PORTABLE_PER_1024);
+    const double bytes = (double)(a->spec.tile_m + a->spec.tile_n) * a->geometry.tile_k * dtype_bytes(sum);
+    const double busy = multiply + bytes / 1024 * K(PORTABLE_PER_KIB);
+    return (struct step){multiply, busy, busy + K(PORTABLE_LATENCY), bytes};
+}
+
+static struct step step_of(const struct arrangement *a, const struct feed *x, const struct feed *y)
+{
+    const struct kernel_spec *spec = &a->spec;
+    const double stage_bytes = x->bytes + y->bytes;
+    if (spec->family == FAMILY_PORTABLE)
+        return portable_step(a);
+    if (spec->family == FAMILY_SKINNY)
+        return (struct step){.busy = stage_bytes / 1024 * K(SKINNY_PER_KIB),
+                             .latency = K(SKINNY_LATENCY) * 32 / a->geometry.threads};
+    const bool wgmma = spec->family == FAMILY_SM90 && dtype_bytes(a->geometry.stored) <= 4;
+    struct step step = wgmma ? wgmma_step(a, stage_bytes) : mma_step(a, stage_bytes);
+    const double fill = fill_clocks(x) + fill_clocks(y);
+    const double round_trip =
+        K(LOAD_LATENCY) + (spec->cluster_m * spec->cluster_n > 1) * K(MULTICAST_LATENCY) + fill;
+    step.busy = overlap(step.busy, fill);
+    step.latency = overlap(step.latency, round_trip / (spec->stages - 1));
+    return step;
+}
+
+static double epilogue_clocks(const struct arrangement *a, double inside)
+{
+    const struct kernel_spec *spec = &a->spec;
+    const struct geometry *g = &a->geometry;
+    const double thousands = spec->tile_m * spec->tile_n / 1024.0 / spec->split;
+    const double kib = thousands * dtype_bytes(spec->output) / g->expansion;
+    const bool along_rows = spec->swapped == (a->problem->operands[OPERAND_D].layout == GEMMD_COLUMN_MAJOR) ||
+                            a->schedule.slices > 1;
+    double clocks =
+        thousands * K(FUSED_PER_1024) * ((spec->activation > GEMMD_RELU) * 2 + (spec->c_type != 0) * 3);
+    if (spec->family != FAMILY_SM90 || spec->direct)
+        clocks += thousands * (along_rows && a->y.rows % 2 == 0 && inside > 0.75 ? K(PAIRS_PER_1024)
+                                                                                 : K(SCATTER_PER_1024));
+    else if (a->out_mapped)
+        clocks += kib * (K(STRIPS_PER_KIB) + K(NARROW_STRIPS_PER_KIB) * (128.0 / g->strip_bytes - 1));
+    else
+        clocks += kib * K(ROWS_PER_KIB);
+    return K(TILE) + clocks * (1 + K(EPILOGUE_WARPS) * (g->warps_m * g->warps_n == 4));
+}
+
+/* Adding the parts of a tile whose k was divided. */
+static double gather_clocks(const struct arrangement *a, double inside)
+{
+    const struct schedule *s = &a->schedule;
+    const double kib = a->spec.tile_m * a->spec.tile_n / 256.0;
+    if (a->spec.split > 1)
+        return K(SPLIT) + kib * K(SPLIT_PER_KIB);
+    if (s->sharing_units == s->shared_tiles)
+        return 0;
+    const double others =
+        (double)divide_up(s->sharing_units, s->shared_tiles) - (s->sharing_units % s->shared_tiles == 0);
+    return K(STREAM) + kib * inside * K(STREAM_PER_KIB) + others * (K(PART) + kib * inside * K(PART_PER_KIB));
+}
+
+static double busiest_sm_clocks(const struct arrangement *a, const struct step *step, const struct feed *x,
+                                const struct feed *y)
+{
+    const struct schedule *s = &a->schedule;
+    const struct geometry *g = &a->geometry;
+    const int resident = spec_resident_blocks(g, a->gpu);
+    const int64_t places = smaller(a->max_blocks / g->cluster,
+                                   g->cluster > 1 ? a->gpu->active_clusters[g->cluster] : a->gpu->sm_count);
+    const int64_t stacked = divide_up(s->units, places), together = smaller(stacked, larger(1, resident));
+    const int64_t whole_tiles = divide_up(s->tiles - s->shared_tiles, s->units) * stacked;
+    const double shared_steps =
+        s->shared_tiles ? (double)divide_up((int64_t)s->shared_tiles * s->steps, s->sharing_units) : 0;
+    const double tile_steps = (double)divide_up(s->steps, (int64_t)s->slices * a->spec.split);
+    const double tiles = (double)whole_tiles + (s->shared_tiles > 0),
+                 steps = (double)whole_tiles * tile_steps + shared_steps;
+
+    const double epilogue = epilogue_clocks(a, x->inside * y->inside);
+    const double alone = steps * overlap(step->busy, step->latency), busy = steps * step->busy;
+    double clocks = alone + tiles * epilogue;
+    if (a->spec.pingpong)
+        clocks = overlap(alone, (alone + (tiles - 1) * epilogue) / 2) + epilogue;
+    else if (together > 1)
+        clocks = overlap(busy + epilogue, clocks / (double)together);
+    /* A block that is not persistent starts with an empty pipeline. */
+    const double starts = (double)divide_up(stacked, together);
+    return clocks +
+           starts * (gather_clocks(a, x->inside) + (x->bytes + y->bytes) / 1024 * K(PROLOGUE_PER_KIB)) +
+           (starts - 1) * K(LOAD_LATENCY);
+}
+
+/* A band of tiles keeps its own operand in L2 if that fits, and reads the other one through once. */
+static double memory_microseconds(const struct arrangement *a, double *megabytes)
+{
+    const struct schedule *s = &a->schedule;
+    const double along = source_bytes(a, s->along_m ? &a->x : &a->y),
+                 across = source_bytes(a, s->along_m ? &a->y : &a->x);
+    const double bands = (double)divide_up(s->tiles_across, s->band),
+                 matrices = (double)a->problem->batch * s->slices;
+    const double crowding = fmin(1, (along + across / bands) / matrices / (double)a->gpu->l2_bytes);
+    const double read = (along + across + K(REREAD) * crowding * crowding * (bands - 1) * along) / 1e6;
+    const double written = s->slices > 1 ? 0 : result_count(a) * dtype_bytes(a->spec.output) / 1e6;
+    *megabytes = read + written;
+    return read * K(READ_PER_MB) + written * K(WRITE_PER_MB);
+}
+
+static double product_microseconds(const struct arrangement *a)
+{
+    const struct kernel_spec *spec = &a->spec;
+    const struct feed x = feed_of(a, &a->x, spec->tile_m, spec->cluster_m),
+                      y = feed_of(a, &a->y, spec->tile_n, spec->cluster_n);
+    const struct step step = step_of(a, &x, &y);
+    const double million_steps = (double)a->schedule.tiles / a->schedule.slices * a->schedule.steps *
+                                 spec->cluster_m * spec->cluster_n / 1e6;
+    const double l2_megabytes = million_steps * (x.bytes * x.inside * x.spread / spec->cluster_n +
+                                                 y.bytes * y.inside * y.spread / spec->cluster_m);
+    double memory_megabytes = 0;
+    const double memory = memory_microseconds(a, &memory_megabytes), inside = x.inside * y.inside;
+    const double power =
+        million_steps * (step.multiply * (inside + (1 - inside) * K(POWER_PADDING)) * K(POWER_MULTIPLY) +
+                         step.shared_bytes * K(POWER_SHARED_PER_MB)) +
+        l2_megabytes * K(POWER_L2_PER_MB) + memory_megabytes * K(POWER_MEMORY_PER_MB);
+    const double whole_gpu =
+        overlap(overlap(memory, l2_megabytes * K(L2_PER_MB)), power) * FITTED_SMS / a->gpu->sm_count;
+
+    /* Where a launch leaves room for the next one's blocks, their start is hidden. */
+    const int64_t blocks = (int64_t)a->schedule.units * a->geometry.cluster;
+    const bool crowded = 2 * (int64_t)a->schedule.units > arrangement_capacity(a);
+    const double launch =
+        K(LAUNCH_MICROSECONDS) +
+        crowded * (K(CROWDED_MICROSECONDS) + (a->geometry.cluster > 1) * K(CLUSTER_MICROSECONDS)) +
+        (double)blocks * K(BLOCK_MICROSECONDS);
+    return launch + overlap(busiest_sm_clocks(a, &step, &x, &y) / K(CLOCKS_PER_MICROSECOND), whole_gpu);
+}
+
+static double repack_microseconds(const struct arrangement *a, const struct source *source)
+{
+    if (!source->repacked)
+        return 0;
+    const double read =
+        (double)(source->side.batches * source->side.rows * a->problem->k) * dtype_bytes(a->spec.input);
+    const bool transposes = (source->k_major ? source->side.k_stride : source->side.row_stride) != 1;
+    return (read + source_bytes(a, source)) / 1e6 * (K(REPACK_PER_MB) + transposes * K(TRANSPOSE_PER_MB));
 }
 
 double cost_microseconds(const struct arrangement *a)
 {
-    const struct kernel_spec *s = &a->spec;
-    const struct geometry *g = &a->geometry;
-    const int size = dtype_bytes(g->stored);
-    const double area = (double)s->tile_m * s->tile_n, edge = (s->tile_m + s->tile_n) * g->tile_k * size * g->parts;
-    const double products = g->parts > 1 ? 6 : dtype_is_complex(g->stored) ? 4 : 1;
-    const double rate = s->family == FAMILY_PORTABLE ? (size >= 8 ? 30 : 60) * s->tile_m / (s->tile_m + 32.0)
-                        : size >= 8                  ? 128
-                                                     : (s->family == FAMILY_SM90 ? 4096.0 : 2400.0) * 2 / size;
-    const double step = most(area * g->tile_k * products / rate, edge / 48) + edge / 400;
-    const int64_t sms = smaller(arrangement_capacity(a), g->cluster > 1 ? a->gpu->active_clusters[g->cluster] : a->gpu->sm_count);
-    const double waves = s->stream_k ? (double)a->schedule.tiles / a->schedule.units + 0.3 : (double)divide_up(a->schedule.tiles, sms);
-    const double clocks = waves * (step * a->schedule.steps / a->schedule.slices / s->split + area / 16 + 300);
-    const double out = (double)a->problem->batch * (double)a->x.side.rows * (double)a->y.side.rows * dtype_bytes(s->output);
-    double time = 2 + most(clocks / 1600, (source_bytes(a, &a->x) + source_bytes(a, &a->y) + out) / 2.8e6) + clocks / 16000;
+    double time = product_microseconds(a);
     if (a->x.repacked || a->y.repacked)
-        time += 2 + (a->x.repacked * source_bytes(a, &a->x) + a->y.repacked * source_bytes(a, &a->y)) / 1.4e6;
+        time += K(REPACK_MICROSECONDS) + repack_microseconds(a, &a->x) + repack_microseconds(a, &a->y);
+    if (a->geometry.form == FORM_SPLIT)
+        time += K(FALLBACK_MICROSECONDS);
     if (a->schedule.slices > 1)
-        time += 2 + out * a->schedule.slices / 2e6;
-    return time + (s->split > 1) + 3 * s->stream_k;
+        time +=
+            K(REDUCE_MICROSECONDS) +
+            result_count(a) / 1e6 *
+                (K(REDUCE_PER_MILLION) + a->schedule.slices * dtype_bytes(a->spec.output) * K(REDUCE_PER_MB));
+    return time;
 }

@@ -50,11 +50,16 @@ static void sm90_geometry(const struct kernel_spec *spec, struct geometry *g)
     const int line_bytes = g->parts > 1 ? LINE_BYTES / 2 : LINE_BYTES;
     g->tile_k = line_bytes / dtype_bytes(g->stored);
     g->warps_m = spec->pingpong || spec->tile_m <= 64 ? 4 : spec->tile_m == 192 ? 12 : 8;
-    const int math_warps = g->warps_m * (spec->pingpong ? 2 : 1);
-    const int sums = spec->tile_m * spec->tile_n / (32 * g->warps_m);
+    const int words = (int)larger(1, dtype_bytes(g->stored) / 4); /* registers for one result */
+    if (words > 1) {
+        g->warps_n = 2;
+        g->warps_m = spec->tile_m < 64 ? 2 : 4;
+    }
+    const int math_warps = g->warps_m * g->warps_n * (spec->pingpong ? 2 : 1);
+    const int sums = spec->tile_m * spec->tile_n * words / (32 * g->warps_m * g->warps_n);
     g->chunk_n = g->promotes && sums + spec->tile_n / 2 > 192 ? spec->tile_n / 2 : spec->tile_n;
     g->accumulators = sums + (g->promotes ? g->chunk_n / 2 : 0);
-    g->moves_registers = math_warps > 4 && spec->blocks_per_sm == 1 && g->accumulators > 64;
+    g->moves_registers = math_warps > 4 && spec->blocks_per_sm == 1 && g->accumulators * words > 64;
     g->threads = 32 * math_warps + (g->moves_registers ? 128 : 32);
     g->stage_bytes = g->parts * (spec->tile_m + spec->tile_n) * line_bytes;
     g->shared_bytes = spec->stages * (g->stage_bytes + 16) + sm90_epilogue_bytes(spec, g);
@@ -111,7 +116,8 @@ struct geometry spec_geometry(const struct kernel_spec *spec)
 
 int spec_resident_blocks(const struct geometry *geometry, const struct gpu *gpu)
 {
-    return (int)smaller(geometry->register_blocks, gpu->shared_per_sm / (geometry->shared_bytes + SHARED_RESERVED));
+    return (int)smaller(geometry->register_blocks,
+                        gpu->shared_per_sm / (geometry->shared_bytes + SHARED_RESERVED));
 }
 
 int spec_most_stages(const struct kernel_spec *spec, const struct gpu *gpu)
@@ -121,7 +127,8 @@ int spec_most_stages(const struct kernel_spec *spec, const struct gpu *gpu)
     const struct geometry g = spec_geometry(spec);
     const int per_stage = g.stage_bytes + (spec->family == FAMILY_SM90 ? 16 : 0);
     const int fixed = g.shared_bytes - spec->stages * per_stage;
-    const int64_t room = smaller(gpu->shared_per_block, gpu->shared_per_sm / spec->blocks_per_sm - SHARED_RESERVED);
+    const int64_t room =
+        smaller(gpu->shared_per_block, gpu->shared_per_sm / spec->blocks_per_sm - SHARED_RESERVED);
     /* Without cp.async, no copy is in flight while another stage is multiplied. */
     const int useful = spec->family == FAMILY_SM90 ? SPEC_STAGES_MAX : gpu->features & FEATURE_MMA ? 5 : 2;
     return (int)smaller(useful, (room - fixed) / per_stage);

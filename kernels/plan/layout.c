@@ -1,5 +1,5 @@
-/* The launches of a plan, in order: a repack if an operand needs one, the product, a reduction if k was sliced,
- * and, for split f32, the portable kernel that takes over when a value is unfit. */
+/* The launches of a plan, in order: a repack if an operand needs one, the product, a reduction if k was
+ * sliced, and, for split f32, the portable kernel that takes over when a value is unfit. */
 #include <string.h>
 
 #include "kernels/plan/arithmetic.h"
@@ -12,7 +12,7 @@
 _Static_assert(sizeof(struct sm90_params) <= PLAN_PARAMETER_BYTES_MAX, "the largest parameters fit a plan");
 
 /* The driver's numbers, from CUtensorMapDataType, CUtensorMapSwizzle and CUtensorMapL2promotion. */
-enum { MAP_U8 = 0, MAP_U16 = 1, MAP_U32 = 2, MAP_TF32 = 11, PROMOTE_128 = 2, PROMOTE_256 = 3 };
+enum { MAP_U8 = 0, MAP_U16 = 1, MAP_U32 = 2, MAP_U64 = 4, MAP_TF32 = 11, PROMOTE_128 = 2, PROMOTE_256 = 3 };
 
 struct layout {
     struct builder builder;
@@ -24,11 +24,13 @@ static int64_t lines_of(const struct arrangement *a, const struct source *source
     return source->k_major ? source->rows : a->k;
 }
 
-static struct location locate(struct builder *builder, const struct arrangement *a, const struct source *source)
+static struct location locate(struct builder *builder, const struct arrangement *a,
+                              const struct source *source)
 {
     if (!source->repacked)
         return (struct location){source->side.id, 0};
-    return builder_reserve(builder, source->side.batches * a->geometry.parts * lines_of(a, source) * source->pitch);
+    return builder_reserve(builder,
+                           source->side.batches * a->geometry.parts * lines_of(a, source) * source->pitch);
 }
 
 static void describe_repack(struct builder *builder, const struct arrangement *a, const struct source *source,
@@ -49,7 +51,8 @@ static void describe_repack(struct builder *builder, const struct arrangement *a
     const int size = dtype_bytes(operand->type);
     const int64_t chunks = divide_up((int64_t)job->length * size, a->geometry.form == FORM_SPLIT ? 32 : 16);
     const int64_t transposing = larger(size >= 4 ? 4 : 2, REPACK_CHUNKS / job->lines);
-    const int64_t across = smaller(smaller(chunks, REPACK_THREADS), job->from.column_stride == 1 ? larger(32, transposing) : transposing);
+    const int64_t across = smaller(smaller(chunks, REPACK_THREADS),
+                                   job->from.column_stride == 1 ? larger(32, transposing) : transposing);
     while (1 << job->across_log2 < across)
         job->across_log2++;
     job->tiles_across = (unsigned)divide_up(chunks, 1 << job->across_log2);
@@ -89,14 +92,16 @@ static struct view view_of(const struct arrangement *a, const struct source *sou
     if (!source->repacked)
         return (struct view){0, side->row_stride, side->k_stride, side->batch_stride};
     const int64_t pitch = source->pitch / dtype_bytes(a->geometry.stored);
-    return (struct view){0, source->k_major ? pitch : 1, source->k_major ? 1 : pitch, lines_of(a, source) * pitch};
+    return (struct view){0, source->k_major ? pitch : 1, source->k_major ? 1 : pitch,
+                         lines_of(a, source) * pitch};
 }
 
 static void place_slices(struct layout *layout, const struct arrangement *a, struct epilogue_params *epilogue)
 {
     const int64_t rows = a->x.side.rows, columns = a->y.side.rows;
     const gemmd_type sum = a->spec.output;
-    layout->slices = builder_reserve(&layout->builder, a->problem->batch * a->schedule.slices * rows * columns * dtype_bytes(sum));
+    layout->slices = builder_reserve(&layout->builder, a->problem->batch * a->schedule.slices * rows *
+                                                           columns * dtype_bytes(sum));
     epilogue->rows = (int)rows;
     epilogue->columns = (int)columns;
     epilogue->out = (struct view){0, columns, 1, rows * columns};
@@ -130,9 +135,13 @@ static void describe_product(struct layout *layout, const struct arrangement *a,
 }
 
 /* A stride of no use, over an extent of 1, must still be one that the driver accepts. */
-static struct tensor_map map_of(int size, const int64_t extents[3], int64_t pitch, int64_t batch_bytes, int inner_bytes, int outer)
+static struct tensor_map map_of(int size, const int64_t extents[3], int64_t pitch, int64_t batch_bytes,
+                                int inner_bytes, int outer)
 {
-    return (struct tensor_map){.data_type = size == 1 ? MAP_U8 : size == 2 ? MAP_U16 : MAP_U32,
+    return (struct tensor_map){.data_type = size == 1   ? MAP_U8
+                                            : size == 2 ? MAP_U16
+                                            : size == 4 ? MAP_U32
+                                                        : MAP_U64,
                                .rank = 3,
                                .swizzle = inner_bytes == 128 ? 3 : (uint32_t)inner_bytes / 32,
                                .l2_promotion = pitch % 128 ? PROMOTE_128 : PROMOTE_256,
@@ -142,12 +151,16 @@ static struct tensor_map map_of(int size, const int64_t extents[3], int64_t pitc
 }
 
 /* A box is one block's piece of a tile that `sharers` blocks load together. */
-static struct tensor_map source_map(const struct arrangement *a, const struct source *source, int tile_rows, int sharers)
+static struct tensor_map source_map(const struct arrangement *a, const struct source *source, int tile_rows,
+                                    int sharers)
 {
     const int size = dtype_bytes(a->geometry.stored), tile_k = a->geometry.tile_k;
-    const int64_t extents[3] = {source->k_major ? a->k : source->rows, lines_of(a, source), source->side.batches * a->geometry.parts};
-    struct tensor_map map = map_of(size, extents, source->pitch, view_of(a, source).batch_stride * size, tile_k * size,
-                                   (source->k_major ? tile_rows : tile_k) / sharers);
+    const int mapped = size > 8 ? 2 : 1; /* there is no 16-byte element */
+    const int64_t extents[3] = {(source->k_major ? a->k : source->rows) * mapped, lines_of(a, source),
+                                source->side.batches * a->geometry.parts};
+    struct tensor_map map =
+        map_of(size / mapped, extents, source->pitch, view_of(a, source).batch_stride * size, tile_k * size,
+               (source->k_major ? tile_rows : tile_k) / sharers);
     if (a->spec.tf32)
         map.data_type = MAP_TF32; /* rounds as it loads, where the tensor cores would truncate */
     return map;
@@ -161,13 +174,15 @@ static void map_out(struct layout *layout, const struct arrangement *a, struct s
     const struct tensor_map map = map_of(size / a->geometry.expansion, extents, out->row_stride * size,
                                          out->batch_stride * size, a->geometry.strip_bytes, 16);
     params->out_mapped = 1;
-    builder_map(&layout->builder, &params->out_map, a->schedule.slices > 1 ? layout->slices : (struct location){OPERAND_D, 0}, &map);
+    builder_map(&layout->builder, &params->out_map,
+                a->schedule.slices > 1 ? layout->slices : (struct location){OPERAND_D, 0}, &map);
 }
 
 static void place_stream_k(struct builder *builder, const struct arrangement *a, struct sm90_params *params)
 {
     const int64_t blocks = (int64_t)a->schedule.sharing_units * a->geometry.cluster;
-    builder_point(builder, &params->partials, builder_reserve(builder, 2 * blocks * a->spec.tile_m * a->spec.tile_n * 4));
+    builder_point(builder, &params->partials,
+                  builder_reserve(builder, 2 * blocks * a->spec.tile_m * a->spec.tile_n * 4));
     builder_point(builder, &params->counters, builder_reserve(builder, blocks * a->geometry.warps_m * 8));
     builder_nonce(builder, &params->nonce);
 }
@@ -194,8 +209,10 @@ static void add_sm90(struct layout *layout, const struct arrangement *a)
         place_stream_k(builder, a, &params);
     const bool x_first = is_constant(a, &a->x) && (a->x.rows >= a->y.rows || !is_constant(a, &a->y));
     params.early = x_first ? EARLY_X : is_constant(a, &a->y) ? EARLY_Y : EARLY_NONE;
-    params.x_read_once = a->y.rows <= (int64_t)spec->tile_n * spec->cluster_n && a->x.side.batches == a->problem->batch;
-    params.y_read_once = a->x.rows <= (int64_t)spec->tile_m * spec->cluster_m && a->y.side.batches == a->problem->batch;
+    params.x_read_once =
+        a->y.rows <= (int64_t)spec->tile_n * spec->cluster_n && a->x.side.batches == a->problem->batch;
+    params.y_read_once =
+        a->x.rows <= (int64_t)spec->tile_m * spec->cluster_m && a->y.side.batches == a->problem->batch;
     builder_end(builder, (int64_t)a->schedule.units * a->geometry.cluster, sizeof params);
 }
 
@@ -219,7 +236,8 @@ static void add_reduction(struct layout *layout, bool swapped, int slices)
     struct builder *builder = &layout->builder;
     const struct problem *problem = builder->problem;
     const struct kernel_spec spec = spec_for_problem(FAMILY_REDUCE, problem, swapped);
-    struct reduce_params params = {.elements = problem->batch * problem->m * problem->n, .slices = slices, .sharers = 1};
+    struct reduce_params params = {
+        .elements = problem->batch * problem->m * problem->n, .slices = slices, .sharers = 1};
     while (params.sharers < 8 && params.sharers * 16 < slices)
         params.sharers *= 2;
     builder_begin(builder, &spec, &params);
@@ -227,7 +245,10 @@ static void add_reduction(struct layout *layout, bool swapped, int slices)
         builder_point(builder, &params.partials, layout->slices);
     place_gate(layout, &params.gate, false);
     builder_epilogue(builder, &spec, &params.epilogue);
-    builder_end(builder, smaller(divide_up(params.elements * params.sharers, REDUCE_THREADS), 8L * builder->gpu->sm_count), sizeof params);
+    builder_end(
+        builder,
+        smaller(divide_up(params.elements * params.sharers, REDUCE_THREADS), 8L * builder->gpu->sm_count),
+        sizeof params);
 }
 
 /* Usually it leaves at once, so its grid is no larger than one wave. */
@@ -245,8 +266,8 @@ static gemmd_status add_fallback(struct layout *layout, const struct arrangement
     return GEMMD_OK;
 }
 
-gemmd_status planner_lay_out(const struct problem *problem, const struct gpu *gpu, const struct plan_limits *limits,
-                             const struct choice *choice, struct plan *plan)
+gemmd_status planner_lay_out(const struct problem *problem, const struct gpu *gpu,
+                             const struct plan_limits *limits, const struct choice *choice, struct plan *plan)
 {
     const int max_sms = limits ? limits->max_sms : 0;
     struct layout layout = {.builder = {plan, problem, gpu, max_blocks_for(gpu, max_sms), NULL}};

@@ -30,7 +30,8 @@ static void define_epilogue(struct kernel_recipe *recipe, const struct kernel_sp
         define_word(recipe, "BIAS_TYPE", dtype_name(spec->bias_type));
 }
 
-static void define_tile(struct kernel_recipe *recipe, const struct kernel_spec *spec, const struct geometry *g)
+static void define_tile(struct kernel_recipe *recipe, const struct kernel_spec *spec,
+                        const struct geometry *g)
 {
     define_word(recipe, "STORED", dtype_name(g->stored));
     define_word(recipe, "MMA_TYPE", spec->tf32 ? "tf32" : dtype_name(g->stored));
@@ -41,7 +42,8 @@ static void define_tile(struct kernel_recipe *recipe, const struct kernel_spec *
     define(recipe, "BLOCKS_PER_SM", g->register_blocks);
 }
 
-static void define_pipeline(struct kernel_recipe *recipe, const struct kernel_spec *spec, const struct geometry *g)
+static void define_pipeline(struct kernel_recipe *recipe, const struct kernel_spec *spec,
+                            const struct geometry *g)
 {
     define(recipe, "X_K_MAJOR", spec->x_k_major);
     define(recipe, "Y_K_MAJOR", spec->y_k_major);
@@ -50,11 +52,10 @@ static void define_pipeline(struct kernel_recipe *recipe, const struct kernel_sp
     define(recipe, "PARTS", g->parts);
     define(recipe, "PROMOTES", g->promotes);
     define(recipe, "WARPS_M", g->warps_m);
-    if (spec->family == FAMILY_SM80) {
-        define(recipe, "WARPS_N", g->warps_n);
-        define(recipe, "DOUBLE", dtype_bytes(g->stored) >= 8);
+    define(recipe, "WARPS_N", g->warps_n);
+    define(recipe, "DOUBLE", dtype_bytes(g->stored) >= 8);
+    if (spec->family == FAMILY_SM80)
         return;
-    }
     define(recipe, "CLUSTER_M", spec->cluster_m);
     define(recipe, "CLUSTER_N", spec->cluster_n);
     define(recipe, "SPLIT", spec->split);

@@ -8,13 +8,15 @@ enum { SHARED_BYTES_MAX = 232448 }; /* a block's, on the largest GPUs */
 static bool can_accompany(const struct kernel_spec *spec, gemmd_type type)
 {
     /* A reduction of s32 sums finishes products of s8 too. */
-    const gemmd_type input = spec->family == FAMILY_REDUCE && spec->input == GEMMD_S32 ? GEMMD_S8 : spec->input;
+    const gemmd_type input =
+        spec->family == FAMILY_REDUCE && spec->input == GEMMD_S32 ? GEMMD_S8 : spec->input;
     return !type || (dtype_can_output(input, type) && (type == GEMMD_S32) == (spec->output == GEMMD_S32));
 }
 
 static const char *epilogue_flaw(const struct kernel_spec *spec)
 {
-    if (!can_accompany(spec, spec->output) || !can_accompany(spec, spec->c_type) || !can_accompany(spec, spec->bias_type))
+    if (!can_accompany(spec, spec->output) || !can_accompany(spec, spec->c_type) ||
+        !can_accompany(spec, spec->bias_type))
         return "its input type does not go with its output, C or bias";
     if (dtype_is_complex(spec->input) && spec->activation)
         return "complex products have no activation";
@@ -37,15 +39,27 @@ static const char *sm90_schedule_flaw(const struct kernel_spec *spec)
         return "a cluster's sides are 1, 2 or 4";
     if (spec->split > 8)
         return "k is split among at most 8 blocks";
-    if (spec->split > 1 && (spec->cluster_m * spec->cluster_n > 1 || spec->stream_k || spec->pingpong || !spec->direct))
+    if (spec->split > 1 &&
+        (spec->cluster_m * spec->cluster_n > 1 || spec->stream_k || spec->pingpong || !spec->direct))
         return "split-K needs direct stores and a 1x1 cluster, with no stream-K or ping-pong";
+    return NULL;
+}
+
+static const char *sm90_double_flaw(const struct kernel_spec *spec, const struct geometry *g)
+{
+    if (!spec->direct || spec->pingpong || spec->stream_k || spec->split > 1)
+        return "f64 has direct stores and the data-parallel schedule alone";
+    if (!is_power_of_two(spec->tile_m, 32, 256) || spec->tile_n % 32 || spec->tile_n > 256)
+        return "an f64 tile has 32, 64, 128 or 256 rows, and up to 256 columns in steps of 32";
+    if (g->cluster > 1)
+        return "f64 is too slow to need multicast";
     return NULL;
 }
 
 static const char *sm90_flaw(const struct kernel_spec *spec, const struct geometry *g)
 {
     if (dtype_bytes(g->stored) > 4)
-        return "wgmma has no f64";
+        return sm90_double_flaw(spec, g);
     if (spec->tile_m % 64 || spec->tile_m > 256 || spec->tile_n > 256 || g->chunk_n % 8)
         return "a tile has 64 to 256 rows in steps of 64, and up to 256 columns in steps of 8";
     const bool fused = spec->c_type || spec->bias_type || spec->scaled || spec->activation;
@@ -63,7 +77,8 @@ static const char *sm90_flaw(const struct kernel_spec *spec, const struct geomet
 static const char *sm80_flaw(const struct kernel_spec *spec, const struct geometry *g)
 {
     const int size = dtype_bytes(g->stored);
-    if (!is_power_of_two(spec->tile_m, 32, 256) || !is_power_of_two(spec->tile_n, 16, 256) || spec->tile_m < 16 * g->warps_m)
+    if (!is_power_of_two(spec->tile_m, 32, 256) || !is_power_of_two(spec->tile_n, 16, 256) ||
+        spec->tile_m < 16 * g->warps_m)
         return "a tile's sides are powers of two, from 16 a warp to 256";
     if ((!spec->x_k_major && spec->tile_m * size < 128) || (!spec->y_k_major && spec->tile_n * size < 128))
         return "the tile is too narrow for an operand that is not k-major";
@@ -81,11 +96,13 @@ static const char *tensor_core_flaw(const struct kernel_spec *spec, const struct
     if (spec->family == FAMILY_SKINNY) {
         if (size != 2 && g->stored != GEMMD_S8 && !spec->tf32)
             return "the skinny family takes f16, bf16, s8 and tf32";
-        return spec->tile_m == 16 && is_power_of_two(spec->tile_n, 8, 32) ? NULL : "a tile is 16 by 8, 16 or 32";
+        return spec->tile_m == 16 && is_power_of_two(spec->tile_n, 8, 32) ? NULL
+                                                                          : "a tile is 16 by 8, 16 or 32";
     }
     if (spec->stages < 2 || spec->stages > SPEC_STAGES_MAX || spec->blocks_per_sm > 4)
         return "there are 2 to 16 stages, and at most 4 blocks on an SM";
-    const int working_registers = spec->family == FAMILY_SM90 ? 40 : smaller(100, 48 + g->accumulators / 2);
+    const int working_registers =
+        spec->family == FAMILY_SM90 && size <= 4 ? 40 : (int)smaller(100, 48 + g->accumulators / 2);
     if (g->accumulators + working_registers > registers_per_thread(g))
         return "the tile needs more registers than a thread has";
     if (g->shared_bytes > SHARED_BYTES_MAX)
@@ -108,13 +125,15 @@ const char *spec_flaw(const struct kernel_spec *spec)
         return repack_flaw(spec);
     if (spec->family != FAMILY_SM90 && (spec->direct || spec->pingpong || spec->stream_k || spec->split > 1))
         return "only the sm90 family has that option";
-    if (spec->family > FAMILY_SM80 && (spec->blocks_per_sm > 1 || (spec->tf32 && spec->family != FAMILY_SKINNY)))
+    if (spec->family > FAMILY_SM80 &&
+        (spec->blocks_per_sm > 1 || (spec->tf32 && spec->family != FAMILY_SKINNY)))
         return "this family has no such option";
     const char *flaw = epilogue_flaw(spec);
     if (flaw)
         return flaw;
     if (spec->family == FAMILY_REDUCE)
-        return spec->input == dtype_accumulator(spec->input) ? NULL : "partial sums have an accumulator's type";
+        return spec->input == dtype_accumulator(spec->input) ? NULL
+                                                             : "partial sums have an accumulator's type";
     if (spec->family == FAMILY_PORTABLE) {
         const int widest = dtype_bytes(spec->input) <= 4 ? 128 : 64;
         return spec->tile_m == spec->tile_n && is_power_of_two(spec->tile_m, 16, widest)
@@ -137,8 +156,9 @@ unsigned spec_needs(const struct kernel_spec *spec)
 const char *spec_misfit(const struct kernel_spec *spec, const struct gpu *gpu)
 {
     if (spec_needs(spec) & ~gpu->features)
-        return spec->family == FAMILY_SM90 ? "it needs the sm_90a target: a Hopper GPU, and NVRTC 12.0 or later"
-                                           : "this target has no tensor cores for its type";
+        return spec->family == FAMILY_SM90
+                   ? "it needs the sm_90a target: a Hopper GPU, and NVRTC 12.0 or later"
+                   : "this target has no tensor cores for its type";
     const struct geometry g = spec_geometry(spec);
     if (g.shared_bytes > gpu->shared_per_block)
         return "it needs more shared memory than this GPU has";

@@ -4,7 +4,7 @@
 #include "kernels/plan/sides.h"
 #include "proto/dtype.h"
 
-enum { STREAM_K = 1, PINGPONG = 2, DIRECT = 4 };
+enum { STREAM_K = 1, PINGPONG = 2, DIRECT = 4, ONLY_DOUBLE = 8 };
 
 struct shape {
     enum family family;
@@ -15,6 +15,7 @@ struct shape {
 #define SM90(m, n, cluster_m, cluster_n, options) {FAMILY_SM90, m, n, cluster_m, cluster_n, 1, 1, options}
 #define SM90_BY(m, n, blocks, options) {FAMILY_SM90, m, n, 1, 1, 1, blocks, options}
 #define SPLIT_K(m, n, split, blocks) {FAMILY_SM90, m, n, 1, 1, split, blocks, DIRECT}
+#define DOUBLE(m, n, blocks) {FAMILY_SM90, m, n, 1, 1, 1, blocks, DIRECT | ONLY_DOUBLE}
 #define PLAIN(family, m, n, blocks) {FAMILY_##family, m, n, 1, 1, 1, blocks, 0}
 
 /* These follow D's layout. Many widths, so that one of them fills the last wave. */
@@ -38,6 +39,11 @@ static const struct shape general[] = {
     SM90(128, 128, 4, 4, STREAM_K),
     SPLIT_K(128, 128, 2, 1), SPLIT_K(128, 128, 4, 1), SPLIT_K(128, 96, 2, 1), SPLIT_K(128, 64, 2, 1),
     SPLIT_K(64, 128, 2, 1), SPLIT_K(64, 64, 2, 1), SPLIT_K(64, 64, 4, 1), SPLIT_K(64, 64, 8, 1),
+    SM90(128, 256, 2, 2, STREAM_K), SM90(256, 128, 2, 2, STREAM_K), SM90(128, 256, 2, 2, 0), SM90(192, 192, 2, 2, 0),
+    SM90(256, 160, 2, 2, 0), SM90(128, 128, 2, 2, 0), SM90(64, 64, 2, 1, 0), SM90(64, 96, 2, 1, 0), SM90(64, 128, 2, 1, 0),
+    SM90(128, 64, 2, 1, 0), SM90(128, 176, 2, 1, 0), SM90(128, 208, 2, 1, 0), SM90(128, 144, 2, 1, 0), SM90(256, 176, 1, 2, 0),
+    SM90(128, 160, 2, 1, PINGPONG), SM90(128, 176, 2, 1, PINGPONG),
+    DOUBLE(128, 128, 1), DOUBLE(128, 96, 1), DOUBLE(128, 64, 1), DOUBLE(64, 128, 1), DOUBLE(64, 64, 1), DOUBLE(64, 64, 2), DOUBLE(64, 32, 2), DOUBLE(32, 64, 3), DOUBLE(32, 32, 3),
 
     PLAIN(SM80, 128, 256, 1), PLAIN(SM80, 128, 128, 2), PLAIN(SM80, 128, 128, 1), PLAIN(SM80, 128, 64, 2),
     PLAIN(SM80, 128, 64, 1), PLAIN(SM80, 64, 128, 2), PLAIN(SM80, 64, 64, 2), PLAIN(SM80, 64, 64, 3),
@@ -91,8 +97,8 @@ static bool can_build(struct kernel_spec *spec, const struct gpu *gpu)
 }
 
 /* Reads each operand as it lies where the shape can; otherwise the operand is repacked to be k-major. */
-static bool apply_shape(const struct shape *shape, const struct problem *problem, const struct gpu *gpu, bool swapped,
-                        struct kernel_spec *spec)
+static bool apply_shape(const struct shape *shape, const struct problem *problem, const struct gpu *gpu,
+                        bool swapped, struct kernel_spec *spec)
 {
     *spec = spec_for_problem(shape->family, problem, swapped);
     spec->tile_m = shape->tile_m;
@@ -104,12 +110,15 @@ static bool apply_shape(const struct shape *shape, const struct problem *problem
     spec->stream_k = shape->options & STREAM_K;
     spec->pingpong = shape->options & PINGPONG;
     spec->direct = shape->options & DIRECT;
-    if (spec_needs(spec) & ~gpu->features)
+    const bool is_double = spec->input == GEMMD_F64 || spec->input == GEMMD_CF64;
+    if (spec_needs(spec) & ~gpu->features || (shape->options & ONLY_DOUBLE && !is_double))
         return false;
     for (int repacks = 0; repacks <= 2; repacks++) {
         const bool any_layout = shape->family == FAMILY_PORTABLE;
-        spec->x_k_major = any_layout || repacks > 1 || side_of(problem, swapped ? OPERAND_B : OPERAND_A).k_stride == 1;
-        spec->y_k_major = any_layout || repacks > 0 || side_of(problem, swapped ? OPERAND_A : OPERAND_B).k_stride == 1;
+        spec->x_k_major =
+            any_layout || repacks > 1 || side_of(problem, swapped ? OPERAND_B : OPERAND_A).k_stride == 1;
+        spec->y_k_major =
+            any_layout || repacks > 0 || side_of(problem, swapped ? OPERAND_A : OPERAND_B).k_stride == 1;
         if (can_build(spec, gpu))
             return true;
     }
@@ -123,26 +132,29 @@ static bool is_offered(enum family family, const struct problem *problem, const 
         return true;
     if (problem->precision == GEMMD_PRECISION_STRICT && (input == GEMMD_F32 || input == GEMMD_CF32))
         return false;
-    /* Beside wgmma, mma.sync is of use only for f64. */
-    return family != FAMILY_SM80 || !(gpu->features & FEATURE_WGMMA) || input == GEMMD_F64 || input == GEMMD_CF64;
+    return family != FAMILY_SM80 || !(gpu->features & FEATURE_WGMMA);
 }
 
-void shapes_for_problem(const struct problem *problem, const struct gpu *gpu, spec_visitor *visit, void *context)
+void shapes_for_problem(const struct problem *problem, const struct gpu *gpu, spec_visitor *visit,
+                        void *context)
 {
     struct kernel_spec spec;
     const bool by_columns = problem->operands[OPERAND_D].layout == GEMMD_COLUMN_MAJOR;
     for (size_t i = 0; i < sizeof general / sizeof *general; i++)
-        if (is_offered(general[i].family, problem, gpu) && apply_shape(&general[i], problem, gpu, by_columns, &spec))
+        if (is_offered(general[i].family, problem, gpu) &&
+            apply_shape(&general[i], problem, gpu, by_columns, &spec))
             visit(&spec, context);
 
     const bool swapped = problem->m < problem->n;
-    const int64_t width = smaller(problem->m, problem->n) * (problem->operands[OPERAND_A].type == GEMMD_CF32 ? 2 : 1);
+    const int64_t width =
+        smaller(problem->m, problem->n) * (problem->operands[OPERAND_A].type == GEMMD_CF32 ? 2 : 1);
     for (size_t i = 0; i < sizeof narrow / sizeof *narrow && width <= NARROW_MAX; i++) {
         struct shape shape = narrow[i];
         while (shape.tile_n < width)
             shape.tile_n *= 2;
         const bool listed_above = swapped == by_columns && shape.tile_n >= 64;
-        if (!listed_above && is_offered(shape.family, problem, gpu) && apply_shape(&shape, problem, gpu, swapped, &spec))
+        if (!listed_above && is_offered(shape.family, problem, gpu) &&
+            apply_shape(&shape, problem, gpu, swapped, &spec))
             visit(&spec, context);
     }
 }

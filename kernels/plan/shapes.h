@@ -1,4 +1,5 @@
-/* The shapes of kernel that the planner chooses among. Any other that rules.c allows can be asked for by name. */
+/* The shapes of kernel that the planner chooses among. Any other that rules.c allows can be asked for by
+ * name. */
 #ifndef GEMMD_KERNELS_PLAN_SHAPES_H
 #define GEMMD_KERNELS_PLAN_SHAPES_H
 
@@ -7,7 +8,8 @@
 typedef void spec_visitor(const struct kernel_spec *spec, void *context);
 
 /* Visits each spec that can be built, fits the GPU's compiler and suits the problem. */
-void shapes_for_problem(const struct problem *problem, const struct gpu *gpu, spec_visitor *visit, void *context);
+void shapes_for_problem(const struct problem *problem, const struct gpu *gpu, spec_visitor *visit,
+                        void *context);
 
 /* A spec of one block with the problem's types and epilogue. */
 struct kernel_spec spec_for_problem(enum family family, const struct problem *problem, bool swapped);

@@ -9,7 +9,8 @@
 #include "proto/dtype.h"
 #include "proto/error.h"
 
-static const char *const family_names[FAMILY_COUNT] = {"sm90", "sm80", "skinny", "portable", "reduce", "repack", "occupancy"};
+static const char *const family_names[FAMILY_COUNT] = {"sm90",   "sm80",   "skinny",   "portable",
+                                                       "reduce", "repack", "occupancy"};
 static const char *const form_names[] = {"copy", "widen", "split"};
 
 const char *family_name(enum family family)
@@ -50,12 +51,17 @@ struct kernel_spec spec_make(enum family family, gemmd_type input)
 /* A copy cares only for the size, so one type stands for all of that size. */
 static gemmd_type type_of_size(long bytes)
 {
-    return bytes == 1 ? GEMMD_S8 : bytes == 2 ? GEMMD_F16 : bytes == 4 ? GEMMD_F32 : bytes == 8 ? GEMMD_F64 : GEMMD_CF64;
+    return bytes == 1   ? GEMMD_S8
+           : bytes == 2 ? GEMMD_F16
+           : bytes == 4 ? GEMMD_F32
+           : bytes == 8 ? GEMMD_F64
+                        : GEMMD_CF64;
 }
 
 struct kernel_spec spec_repack(enum form form, gemmd_type input)
 {
-    struct kernel_spec spec = spec_make(FAMILY_REPACK, form == FORM_COPY ? type_of_size(dtype_bytes(input)) : input);
+    struct kernel_spec spec =
+        spec_make(FAMILY_REPACK, form == FORM_COPY ? type_of_size(dtype_bytes(input)) : input);
     spec.form = form;
     return spec;
 }
@@ -80,7 +86,8 @@ static void append_shape(const struct kernel_spec *spec, char name[KERNEL_NAME_M
 
 static void append_options(const struct kernel_spec *spec, char name[KERNEL_NAME_MAX])
 {
-    append(name, "%s%s%s", spec->swapped ? "_swap" : "", spec->direct ? "_direct" : "", spec->pingpong ? "_pingpong" : "");
+    append(name, "%s%s%s", spec->swapped ? "_swap" : "", spec->direct ? "_direct" : "",
+           spec->pingpong ? "_pingpong" : "");
     if (spec->blocks_per_sm != 1)
         append(name, "_by%d", spec->blocks_per_sm);
     if (spec->split != 1)
@@ -214,7 +221,8 @@ gemmd_status spec_parse(const char *name, struct kernel_spec *spec)
     if (spec->input && spec->output)
         spec_name(spec, spelling);
     if (!spelling[0] || strcmp(name, spelling) != 0)
-        return FAIL(GEMMD_ERROR_NOT_FOUND, "there is no kernel named '%.*s'; `kctl kernels` lists them", KERNEL_NAME_MAX, name);
+        return FAIL(GEMMD_ERROR_NOT_FOUND, "there is no kernel named '%.*s'; `kctl kernels` lists them",
+                    KERNEL_NAME_MAX, name);
     const char *flaw = spec_flaw(spec);
     return flaw ? FAIL(GEMMD_ERROR_NOT_FOUND, "kernel %s cannot be built: %s", name, flaw) : GEMMD_OK;
 }

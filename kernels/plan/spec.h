@@ -59,7 +59,7 @@ struct kernel_spec spec_repack(enum form form, gemmd_type input);
 
 const char *family_name(enum family family);
 const char *form_name(enum form form);
-bool spec_multiplies(const struct kernel_spec *spec); /* false for the helpers */
+bool spec_multiplies(const struct kernel_spec *spec);       /* false for the helpers */
 gemmd_type spec_value_type(const struct kernel_spec *spec); /* that its epilogue computes in */
 
 void spec_name(const struct kernel_spec *spec, char name[KERNEL_NAME_MAX]);

@@ -24,10 +24,13 @@ void planner_tuning_key(const struct problem *problem, char key[TUNING_KEY_MAX])
 {
     const gemmd_type input = problem->operands[OPERAND_A].type;
     snprintf(key, TUNING_KEY_MAX,
-             "%" PRId64 "x%" PRId64 "x%" PRId64 "x%" PRId64 " %s:%s:%s %s:%s c=%s bias=%s scaled=%d %s precision=%d",
+             "%" PRId64 "x%" PRId64 "x%" PRId64 "x%" PRId64
+             " %s:%s:%s %s:%s c=%s bias=%s scaled=%d %s precision=%d",
              problem->m, problem->n, problem->k, problem->batch, type_if_used(problem, OPERAND_A),
              placement(problem, OPERAND_A), placement(problem, OPERAND_B), type_if_used(problem, OPERAND_D),
-             placement(problem, OPERAND_D), type_if_used(problem, OPERAND_C), type_if_used(problem, OPERAND_BIAS),
+             placement(problem, OPERAND_D), type_if_used(problem, OPERAND_C),
+             type_if_used(problem, OPERAND_BIAS),
              problem_uses(problem, OPERAND_SCALE_A) || problem_uses(problem, OPERAND_SCALE_B),
-             activation_name(problem->activation), input == GEMMD_F32 || input == GEMMD_CF32 ? (int)problem->precision : 0);
+             activation_name(problem->activation),
+             input == GEMMD_F32 || input == GEMMD_CF32 ? (int)problem->precision : 0);
 }

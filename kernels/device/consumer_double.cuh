@@ -1,0 +1,107 @@
+// sm90.cu's consumers for f64 and cf64, which wgmma lacks: warps that load fragments and multiply by
+// mma.sync.
+#pragma once
+#include "fragments.cuh"
+#include "mma_double.cuh"
+#include "ring.cuh"
+
+constexpr int WARP_M = TILE_M / WARPS_M, WARP_N = TILE_N / WARPS_N;
+constexpr int FRAGMENTS_M = WARP_M / 16, FRAGMENTS_N = WARP_N / 8, SIZE = sizeof(STORED);
+
+// Which k of a step a lane takes in each slice. Any order serves that X and Y share; in this one no load from
+// a swizzled tile has a bank conflict, whether the tile is k-major or not.
+INLINE u32 lane_k(int slice)
+{
+    const u32 t = threadIdx.x % 4;
+    return SIZE == 16 ? 2 * t + slice : (2 * t | t % 2 * 8 | t / 2) ^ (slice % 2 | slice / 2 * 8);
+}
+
+// The offset of this lane's element in the `eighth`-th eight rows from `first_row`, a multiple of 16.
+template <bool k_major> INLINE u32 lane_offset(int first_row, int eighth, int slice)
+{
+    const u32 row = threadIdx.x % 32 / 4, k = lane_k(slice);
+    if (k_major)
+        return (first_row + 8 * eighth + row) * LINE_BYTES + (k * SIZE ^ row * 16);
+    return (first_row + 8 * eighth / TILE_K * TILE_K + k) * LINE_BYTES +
+           ((8 * eighth % TILE_K + row) * SIZE ^ k % 8 * 16);
+}
+
+constexpr int DEPTH = 2, ROUNDS = TILE_K / 4 / DEPTH;
+using Fragment = Line<STORED, DEPTH>;
+using Sums = Sum[FRAGMENTS_M][4 * FRAGMENTS_N];
+
+template <bool k_major>
+INLINE Fragment load_fragment(u32 tile, int first_row, int eighth, int round, bool conjugate)
+{
+    Fragment fragment;
+    UNROLL for (int k = 0; k < DEPTH; k++)
+    {
+        const u32 at = tile + lane_offset<k_major>(first_row, eighth, round * DEPTH + k);
+        load_element(fragment.at[k], static_cast<const u8 *>(__cvta_shared_to_generic(at)), conjugate);
+    }
+    return fragment;
+}
+
+struct Consumer {
+    Ring ring;
+    int row, column;
+    Releaser release;
+
+    // What the next multiplies need: all of the warp's rows of X, and eight of Y.
+    struct Operands {
+        Fragment x[2 * FRAGMENTS_M], y;
+    };
+
+    METHOD Consumer(Ring stages, const Tiles &tiles, int warp)
+        : ring(stages), row(warp % WARPS_M * WARP_M), column(warp / WARPS_M * WARP_N), release(tiles)
+    {
+    }
+
+    METHOD void load(const gemm_params &p, Operands &to, int round, int j) const
+    {
+        UNROLL for (int i = 0; i < 2 * FRAGMENTS_M; i++) if (j == 0) to.x[i] =
+            load_fragment<X_K_MAJOR>(ring.memory(), row, i, round, p.x_conjugate);
+        to.y = load_fragment<Y_K_MAJOR>(ring.memory() + X_BYTES, column, j, round, p.y_conjugate);
+    }
+
+    // Operands load one multiply ahead, across the ends of stages too. A barrier's arrival can overtake
+    // earlier loads, so a stage is released only a step later, when multiplies have used them all.
+    METHOD void accumulate(const gemm_params &p, Sums &sums, u32 steps)
+    {
+        constexpr int TURNS = ROUNDS * FRAGMENTS_N;
+        Operands next;
+        u32 previous = 0;
+        barrier_wait(ring.full(), ring.parity);
+        load(p, next, 0, 0);
+        KEEP_LOOP for (u32 step = 0; step < steps; step++)
+        {
+            UNROLL for (int turn = 0; turn < TURNS; turn++)
+            {
+                const Operands now = next;
+                if (turn == TURNS - 1) {
+                    if (step)
+                        release(previous);
+                    previous = ring.empty();
+                    ring.advance();
+                    if (step + 1 < steps)
+                        barrier_wait(ring.full(), ring.parity);
+                }
+                load(p, next, (turn + 1) % TURNS / FRAGMENTS_N, (turn + 1) % FRAGMENTS_N);
+                UNROLL for (int i = 0; i < FRAGMENTS_M; i++)
+                    mma(sums[i] + 4 * (turn % FRAGMENTS_N), now.x + 2 * i, now.y);
+            }
+        }
+        release(previous);
+    }
+
+    METHOD void run(const sm90_params &p, Tiles &tiles, u8 *)
+    {
+        for (; tiles.more; tiles.next()) {
+            Sums sums = {};
+            accumulate(p.gemm, sums, tiles.steps());
+            UNROLL for (int i = 0; i < FRAGMENTS_M; i++) store_fragments<FRAGMENTS_N>(
+                p.gemm.epilogue, sums[i],
+                {tiles.now.output, tiles.row() + row + 16 * i, tiles.column() + column});
+        }
+    }
+};

@@ -1,0 +1,52 @@
+/* Lets fit_cost.py estimate many surveyed candidates with constants of its own. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/plan/choose.h"
+#include "kernels/plan/cost.h"
+#include "proto/dtype.h"
+
+enum { ENTRIES_MAX = 1 << 17 };
+
+static struct entry {
+    struct problem problem;
+    struct arrangement arrangement;
+} entries[ENTRIES_MAX];
+static int entry_count;
+static struct gpu gpu;
+
+/* `extents` are m, n, k and batch; `layouts` is like "rc". False if the planner no longer takes the
+ * candidate. */
+bool estimates_add(const char *type, const char *layouts, const int64_t *extents, const char *kernel,
+                   int slices)
+{
+    if (entry_count == ENTRIES_MAX)
+        return false;
+    struct entry *entry = &entries[entry_count];
+    struct problem *problem = &entry->problem;
+    const bool tf32 = strcmp(type, "tf32") == 0;
+    gemmd_type input = GEMMD_F32;
+    if (!tf32 && dtype_parse(type, &input) != GEMMD_OK)
+        return false;
+    *problem = problem_make(input, extents[0], extents[1], extents[2]);
+    problem->batch = extents[3];
+    problem->precision = tf32 ? GEMMD_PRECISION_TF32 : GEMMD_PRECISION_DEFAULT;
+    problem->operands[OPERAND_A].layout = layouts[0] == 'c' ? GEMMD_COLUMN_MAJOR : GEMMD_ROW_MAJOR;
+    problem->operands[OPERAND_B].layout = layouts[1] == 'c' ? GEMMD_COLUMN_MAJOR : GEMMD_ROW_MAJOR;
+    problem->operands[OPERAND_A].batch_stride = problem->m * problem->k;
+    problem->operands[OPERAND_B].batch_stride = problem->k * problem->n;
+    problem->operands[OPERAND_D].batch_stride = problem->m * problem->n;
+    struct choice choice = {.slices = slices};
+    strncpy(choice.kernel, kernel, KERNEL_NAME_MAX - 1);
+    gpu = gpu_nominal(90, FEATURE_MMA_F16 | FEATURE_MMA | FEATURE_WGMMA);
+    const bool taken = problem_validate(problem) == GEMMD_OK &&
+                       choose_arrangement(problem, &gpu, NULL, &choice, &entry->arrangement) == GEMMD_OK;
+    entry_count += taken;
+    return taken;
+}
+
+void estimates_compute(double *microseconds)
+{
+    for (int i = 0; i < entry_count; i++)
+        microseconds[i] = cost_microseconds(&entries[i].arrangement);
+}
