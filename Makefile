@@ -49,6 +49,11 @@ $(BUILD)/lib/libgemmd_blas.so: $(call objects,client/blas) $(call archives,clien
 $(BUILD)/examples/%: $(BUILD)/obj/examples/%.o $(LIBGEMMD) | $(CUDA_STUB)
 	$(LINK) $(WITH_LIBGEMMD) $(CUDA_STUB) $(LIBC)
 
+# Benchmarks that ran side by side would slow each other.
+ifneq ($(filter bench%,$(MAKECMDGOALS)),)
+.NOTPARALLEL:
+endif
+
 clean:
 	rm -rf $(BUILD)
 

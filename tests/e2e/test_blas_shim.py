@@ -22,6 +22,17 @@ def right(n=40, seed=0):
     expected = np.einsum("ik,kj->ij", a, b) + 2 * c
     return bool((scipy.linalg.blas.dgemm(1, a, b, beta=2, c=c, overwrite_c=True) == expected).all())
 
+def adds_once(n):
+    a, c = np.ones((n, 4), order="F"), np.ones((n, n), order="F")
+    return bool((scipy.linalg.blas.dgemm(1, a, a, beta=1, c=c, trans_b=True, overwrite_c=True) == 5).all())
+
+def right_with_wide_integers(n):
+    a, b, c = matrices(n)
+    size, one, zero = map(ctypes.byref, (ctypes.c_int64(n), ctypes.c_double(1), ctypes.c_double(0)))
+    ctypes.CDLL(None).scipy_dgemm_64_(
+        b"t", b"N", size, size, size, one, a.ctypes, size, b.ctypes, size, zero, c.ctypes, size)
+    return bool((c == np.einsum("ki,kj->ij", a, b)).all())
+
 def right_in_threads():
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
         return all(pool.map(lambda seed: right(30 + seed, seed), range(64)))
@@ -101,15 +112,21 @@ def test_it_warns_once_without_a_daemon_and_finds_one_that_comes_back(start_daem
     assert offloaded >= 2 and local >= 2 and warnings(python) == 1
 
 
-def test_c_is_intact_wherever_in_a_call_the_worker_dies(start_daemon, shared_cache):
+def test_c_is_intact_when_the_worker_dies_after_writing_part_of_it(start_daemon, shared_cache):
     daemon = start_daemon(gpus="9.0", cache=shared_cache)
     with Python(PRODUCTS, preloaded(daemon)) as python:
-        for call in ("cuMemcpy*", "kernel", "cuEventQuery"):
-            assert python("right(200)")
-            fault = daemon.gpus.fail(call, CRASH, times=2)
-            wait_until(lambda fault=fault: python("right(200) or 1 / 0") and fault.fired, "the crash")
-            daemon.gpus.heal()
-    assert counts(python.stderr)[0][1] >= 1 and warnings(python) == 1
+        assert python("adds_once(2048)")
+        panels = len(daemon.gpus.events("launch"))
+        assert panels > 2
+        fault = daemon.gpus.fail("kernel", CRASH, after=panels - 1, times=1000)
+        assert python("adds_once(2048)") and fault.fired
+    assert counts(python.stderr) == [(1, 1)] and warnings(python) == 1
+
+
+def test_64_bit_fortran_calls_work_on_both_sides(cpu_daemon):
+    with Python(PRODUCTS, preloaded(cpu_daemon, 1000)) as python:
+        assert python("right_with_wide_integers(3)") and python("right_with_wide_integers(30)")
+    assert counts(python.stderr) == [(1, 1)]
 
 
 def test_a_preloaded_daemon_never_calls_itself(start_daemon):

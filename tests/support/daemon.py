@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 
 from support import BUILD, DEADLINE_SECONDS, descriptors, environment, run, wait_until
 
@@ -69,7 +70,7 @@ class Daemon:
         if self.process and self.process.poll() is None:
             os.killpg(self.pid, signal.SIGKILL)
             self.process.wait()
-        print(self.log[-8000:])
+        print(self.log[-8000:], file=sys.stderr)
         assert "Sanitizer" not in self.log and "runtime error:" not in self.log
         assert not self.gpus or not self.gpus.violations()
 
