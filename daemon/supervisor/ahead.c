@@ -8,7 +8,13 @@
 #include "daemon/supervisor/supervisor.h"
 #include "proto/dtype.h"
 
-enum { PATTERNS_BYTES = 4096, BATCH_KERNELS_MAX = 20000, LOOKUPS_PER_TURN = 32, BATCHES_PER_USER = 64 };
+enum {
+    PATTERNS_BYTES = 4096,
+    PATTERNS_MAX = 32,
+    BATCH_KERNELS_MAX = 20000,
+    LOOKUPS_PER_TURN = 32,
+    BATCHES_PER_USER = 64
+};
 
 /* Choosing kernels. */
 
@@ -51,6 +57,15 @@ static void visit_chosen(const struct gpu *gpu, const char *patterns, enum catal
     for (char name[2 * KERNEL_NAME_MAX]; list_next(&rest, name, sizeof name);)
         if (kernel_fits(name, gpu) == GEMMD_OK && !matches(patterns, name))
             visit(name, context);
+}
+
+static gemmd_status check_patterns(const char *patterns)
+{
+    int count = 0;
+    for (char pattern[2 * KERNEL_NAME_MAX]; list_next(&patterns, pattern, sizeof pattern);)
+        if (++count > PATTERNS_MAX)
+            return FAIL(GEMMD_ERROR_LIMIT, "give at most %d kernel patterns at a time", PATTERNS_MAX);
+    return GEMMD_OK;
 }
 
 static gemmd_status no_match(const char *patterns)
@@ -354,6 +369,7 @@ static gemmd_status begin_batch(struct client *client, const msgpack_object *req
     TRY(field_text(request, "arch", batch->arch_text, sizeof batch->arch_text));
     TRY(field_text(request, "driver", batch->driver, sizeof batch->driver));
     TRY(field_text(request, "kernels", batch->patterns, sizeof batch->patterns));
+    TRY(check_patterns(batch->patterns));
     TRY(field_bool(request, "progress", &batch->progress));
     return arch_list_parse(batch->arch_text, &batch->arch);
 }

@@ -1,7 +1,8 @@
 /* Fails one allocation, counted over all processes that have it preloaded. The file FAILING_MALLOC holds the
  * number that are still to be made, the failing one included; it is negative or 0 when none is to fail.
  *
- * Only what gemmd asks for counts, by itself or through libc and libuv. The cache's tests fail SQLite's. */
+ * Only what gemmd or libgemmd asks for counts, directly or through libc and libuv. The cache's tests fail
+ * SQLite's. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -47,7 +48,8 @@ static bool fails(const void *caller)
     if (!countdown || in_glob || *countdown <= 0 || !dladdr(caller, &object))
         return false;
     const char *name = basename(object.dli_fname);
-    if (strcmp(name, "gemmd") != 0 && !strstr(name, "libc.so") && !strstr(name, "libuv.so"))
+    if (strcmp(name, "gemmd") != 0 && !strstr(name, "libgemmd.so") && !strstr(name, "libc.so") &&
+        !strstr(name, "libuv.so"))
         return false;
     if (atomic_fetch_sub(countdown, 1) != 1)
         return false;
