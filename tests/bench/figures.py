@@ -4,7 +4,9 @@ python3 tests/bench/figures.py build/bench/race.tsv --chart docs/race.svg
 """
 
 import argparse
+import importlib.util
 import math
+import sys
 from pathlib import Path
 
 from tables import Row, Table, figure, size
@@ -86,7 +88,9 @@ def main() -> None:
     arguments = parser.parse_args()
     table = Table.parse(arguments.race.read_text())
     print(tables(table))
-    if arguments.chart:
+    if arguments.chart and not importlib.util.find_spec("matplotlib"):
+        print("no chart: matplotlib is not installed", file=sys.stderr)
+    elif arguments.chart:
         draw(table, arguments.chart)
 
 

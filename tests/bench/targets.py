@@ -49,8 +49,8 @@ TARGETS = [
     Target("cf32", "wide/cf32/*", 1.6),
     Target("tf32, f64 and cf64, the least", "wide/tf32/* wide/f64/* wide/cf64/*", 0.93, combine=least),
     Target("bias and GELU, against our plain product", "square/bf16/rc/4096x4096x4096", 1 / 1.03, gelu_speed),
-    Target("all listed rows", "[!r]* ragged/*", 1.12),
-    Target("all listed rows, the least", "[!r]* ragged/*", 0.92, combine=least),
+    Target("all listed rows", "*", 1.12),
+    Target("all listed rows, the least", "*", 0.92, combine=least),
 ]
 AMPERE_TARGETS = [Target("sm_80 family at bf16 4096x4096x4096", "square/bf16/rc/4096x4096x4096", 0.55)]
 CHOICE_GAP_MAX = 1.04
@@ -62,6 +62,7 @@ def verdict(met: bool) -> str:
 
 def race_results(rows: list[Row]) -> list[tuple[str, int, float, float]]:
     """The name, number of rows, figure and aim of each target that the run has rows for."""
+    rows = [row for row in rows if row["group"] != "random"]
     hopper = any(row["kernel"].startswith("sm90") for row in rows)
     return [
         (target.name, len(chosen), target.combine(map(target.of_row, chosen)), target.at_least)
