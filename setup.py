@@ -15,7 +15,6 @@ ROOT = Path(__file__).resolve().parent
 # setuptools' own choice, build/lib, is where `make` puts its libraries.
 FOLDER = "build-python"
 PROGRAMS = ("bin/gemmd", "bin/kctl", "lib/libgemmd.so.1")
-PACKAGES = "gcc make libuv1-dev libmsgpack-dev libsqlite3-dev libinih-dev libjansson-dev libxxhash-dev"
 
 
 def version() -> str:
@@ -31,7 +30,7 @@ def make() -> Path:
             break
     targets = [str(build / program) for program in PROGRAMS]
     if not shutil.which("make") or subprocess.run([*command, *targets], cwd=ROOT).returncode:
-        sys.exit(f"gemmd's programs did not build. On Debian or Ubuntu they need: apt install {PACKAGES}")
+        sys.exit("gemmd's programs did not build. docs/python.md lists the system packages that they need.")
     return ROOT / build
 
 

@@ -1,9 +1,12 @@
 """A wheel built from the source distribution, installed and used away from the checkout."""
 
 import json
+import os
 import shutil
 import sys
 import tarfile
+
+import pytest
 
 from support import ROOT, run
 
@@ -13,9 +16,7 @@ PRODUCT = "import gemmd, numpy; print(gemmd.matmul(numpy.ones((2, 3)), numpy.one
 def build_wheel(folder):
     """From a copy, so that nothing is left in the checkout."""
     source = folder / "source"
-    shutil.copytree(
-        ROOT, source, ignore=shutil.ignore_patterns(".*", "build*/", "build", "build-*", "tests", "shared")
-    )
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "build-*", "tests", "shared"))
     run(sys.executable, "-c", "from setuptools import build_meta; build_meta.build_sdist('..')", cwd=source)
     shutil.rmtree(source)
     with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
@@ -35,6 +36,7 @@ def build_wheel(folder):
     return next(folder.glob("gemmd-*-py3-none-linux_*.whl"))
 
 
+@pytest.mark.skipif(os.path.exists("/run/gemmd/gemmd.sock"), reason="the system's daemon would serve")
 def test_the_wheel_brings_its_own_daemon_and_kctl(tmp_path, start_daemon):
     site, home = tmp_path / "site", start_daemon(start=False).folder
     run(
@@ -48,13 +50,17 @@ def test_the_wheel_brings_its_own_daemon_and_kctl(tmp_path, start_daemon):
         site,
         build_wheel(tmp_path),
     )
-    env = {"PYTHONPATH": site, "GEMMD_BUILD": None, "HOME": home}
-    daemon = start_daemon(start=False, env=env)
-    daemon.command[0] = site / "bin/gemmd"
-    env |= daemon.start().client_env
-    assert (
-        run(sys.executable, "-c", PRODUCT, env=env, cwd=home).stdout == f"[3. 3.] {site}/gemmd/__init__.py\n"
+    unset = dict.fromkeys(
+        ["GEMMD_BUILD", "GEMMD_SOCKET", "GEMMD_AUTOSTART", "XDG_CACHE_HOME", "XDG_CONFIG_HOME"]
     )
-    product = "run", "gemm", "--m=8", "--n=8", "--k=8", "--verify", "--json"
-    assert json.loads(run(site / "bin/kctl", *product, env=env, cwd=home).stdout)["verified"]
+    away = {"cwd": home, "env": {**unset, "PYTHONPATH": site, "HOME": home, "XDG_RUNTIME_DIR": home}}
+    try:
+        done = run(sys.executable, "-c", PRODUCT, **away)
+        assert done.stdout == f"[3. 3.] {site}/gemmd/__init__.py\n"
+        assert f"started a daemon on {home}/" in done.stderr
+        product = "run", "gemm", "--m=8", "--n=8", "--k=8", "--verify", "--json"
+        assert json.loads(run(site / "bin/kctl", *product, **away).stdout)["verified"]
+    finally:
+        run(site / "bin/kctl", "stop", status=None, **away)
+    assert run(site / "bin/gemmd", "--version", **away).stdout.startswith("gemmd ")
     assert (site / "gemmd/py.typed").exists()
