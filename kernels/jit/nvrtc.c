@@ -101,7 +101,8 @@ static gemmd_status load_builtins(struct nvrtc *nvrtc)
 
 static gemmd_status load(struct nvrtc *nvrtc)
 {
-    nvrtc->library = dlopen(nvrtc->path, RTLD_NOW | RTLD_LOCAL);
+    /* Never unloaded: its own C++ runtime would leak each time. */
+    nvrtc->library = dlopen(nvrtc->path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     if (!nvrtc->library)
         return FAIL(GEMMD_ERROR_COMPILE, "cannot load NVRTC: %s", dlerror());
     TRY(read_version(nvrtc));

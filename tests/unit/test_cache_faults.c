@@ -46,6 +46,12 @@ static int faulty_open(const char *path, int flags, int mode)
     return -1;
 }
 
+/* Hundreds of databases are made here, and none has to outlive the machine. */
+__attribute__((visibility("default"))) int fdatasync(int file)
+{
+    return file < 0 ? -1 : 0;
+}
+
 static void *faulty_malloc(int bytes)
 {
     return strikes(&memory_fault) ? NULL : real_memory.xMalloc(bytes);
