@@ -1,5 +1,6 @@
 """libgemmd, through tests/programs/library_user.c and the examples."""
 
+import itertools
 import os
 import re
 import signal
@@ -49,6 +50,25 @@ def test_the_protocol_example_needs_only_socket_and_msgpack(cpu_daemon):
     assert re.findall(r"^(?:import|from) (\w+)", example.read_text(), re.M) == ["socket", "sys", "msgpack"]
     assert len(example.read_text().splitlines()) <= 30
     assert run(sys.executable, example, cpu_daemon.socket).stdout == "[[58, 64], [139, 154]] on cpu\n"
+
+
+@pytest.mark.skipif("sanitize" in BUILD.name, reason="ASan has its own allocator")
+@pytest.mark.parametrize("words", ["staged tensor", "streamed keep"])
+def test_each_failed_allocation_is_a_clean_error(cpu_daemon, tmp_path, words):
+    countdown, endings = tmp_path / "countdown", set()
+    env = {
+        **cpu_daemon.client_env,
+        "LD_PRELOAD": BUILD / "tests/failing_malloc.so",
+        "FAILING_MALLOC": countdown,
+    }
+    for failing in itertools.count(1):
+        countdown.write_bytes(failing.to_bytes(8, sys.byteorder))
+        done = run(USER, "report", *words.split(), env=env, status=None)
+        if int.from_bytes(countdown.read_bytes(), sys.byteorder) > 0:
+            break
+        assert done.returncode == 0 or (done.returncode == 1 and "out of memory" in done.stderr), done
+        endings.add(tuple(sorted(done.stdout.splitlines())))
+    assert endings - {("ok right", "ok right")} == {(), ("no_memory untouched", "ok right")}
 
 
 # ---- Losing the daemon ----
