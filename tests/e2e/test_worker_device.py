@@ -43,7 +43,7 @@ def test_regions_are_pinned_once_that_pays_and_idle_memory_goes_back(start):
         request = Request(client, LARGE, "region")
         LARGE.check(request.send().receive())
         assert daemon.gpus.usage("pinned_bytes") == before["pinned_bytes"]
-        assert daemon.gpus.usage() > before["device_bytes"]
+        assert daemon.gpus.usage("peak_bytes") > before["device_bytes"]
         LARGE.check(request.send().receive())
         assert daemon.gpus.usage("pinned_bytes") > before["pinned_bytes"] + 4 * MIB
     for what, amount in before.items():

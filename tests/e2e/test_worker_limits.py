@@ -118,7 +118,7 @@ def test_dead_clients_leave_nothing_behind(any_daemon):
             client.put(product.operands["a"])
             if turn % 10 == 0:
                 Request(client, product, ["region", "stream"][turn // 10 % 2]).send()
-    wait_until(lambda: held() <= before, f"the worker to return to {before}")
+    wait_until(lambda: (np.array(held()) <= before).all(), f"the worker to return to {before}")
     wait_until(lambda: device_status(any_daemon)["memory_used_bytes"] <= used, "device memory to return")
 
 
