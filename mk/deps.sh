@@ -48,7 +48,7 @@ need_venv() {
 
 need_requirements() {
     need_venv
-    stamp=$deps/venv/$(basename "$1")
+    stamp=$deps/venv/installed-$(echo "$1" | tr / -)
     ! cmp -s "$1" "$stamp" || return 0
     echo "deps: installing the Python packages of $1 in $deps/venv"
     $pip install -r "$1"
