@@ -57,7 +57,9 @@ def test_completion(words, expected):
     assert sorted(done.stdout.split()) == sorted(expected.split())
 
 
-@pytest.mark.parametrize("words", ["", "frobnicate", "cache", "cache polish", "status now", "tensor put w", "tune"])
+@pytest.mark.parametrize(
+    "words", ["", "frobnicate", "cache", "cache polish", "status now", "tensor put w", "tune"]
+)
 def test_an_incomplete_command_exits_2(words):
     done = kctl(*words.split(), status=2)
     assert done.stderr and not done.stdout
@@ -74,7 +76,9 @@ def test_status_metrics_and_stop(start_daemon):
     [device] = kctl_json("--socket", daemon.socket, "status")["devices"]
     assert is_alive(device["pid"]) and device["products"] == 1
     text = daemon.kctl("status").stdout
-    assert all(part in text for part in (f"pid {device['pid']}", "clients", "memory", "queued", str(daemon.cache)))
+    assert all(
+        part in text for part in (f"pid {device['pid']}", "clients", "memory", "queued", str(daemon.cache))
+    )
     assert "_bucket{" in daemon.kctl("metrics").stdout
     assert daemon.json("stop") == {"pid": daemon.pid}
     assert not is_alive(device["pid"]) and daemon.process.wait(60) == 0
@@ -147,7 +151,10 @@ def test_compiling_ahead_and_looking_after_the_cache(start_daemon):
 def test_kernels_are_listed_and_no_match_exits_2(cpu_daemon):
     kernels = cpu_daemon.json("kernels", "--arch=9.0a", "--kernels=sm90_bf16*stream_k*")["kernels"]
     assert {(kernel["input"], kernel["schedule"]) for kernel in kernels} == {("bf16", "stream_k")}
-    assert "128x128x64" in cpu_daemon.kctl("kernels", "--kernels", kernels[0]["name"], "--kernels=stream_k").stdout
+    assert (
+        "128x128x64"
+        in cpu_daemon.kctl("kernels", "--kernels", kernels[0]["name"], "--kernels=stream_k").stdout
+    )
     cpu_daemon.kctl("kernels", "--kernels=nothing*", status=2)
 
 
@@ -155,7 +162,9 @@ def test_emit_does_not_replace_edits_unasked(cpu_daemon, tmp_path):
     folder = tmp_path / "new/gemm"
     words = ("emit", "--format=cuda", "--arch=9.0a", "--A=f16:row", "--B=f16:column", "-o", folder)
     files = cpu_daemon.json(*words)["files"]
-    assert sorted(files) == sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+    assert sorted(files) == sorted(
+        str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()
+    )
     cpu_daemon.kctl(*words)
     (folder / "Makefile").write_text("edited")
     assert "--force" in cpu_daemon.kctl(*words, status=2).stderr

@@ -31,16 +31,24 @@ def test_a_sweep_is_verified_timed_ranked_and_run_in_kctls_own_process(fake_daem
     assert max(launch["grid"][0] for launch in launches if launch["kernel"] == result["kernel"]) <= 8
     with open(tmp_path / "out.gemm.csv") as file:
         last = [*csv.DictReader(file)][-1]
-    assert last.items() >= {"Problem": "3", "Disposition": "passed", "cluster_m": "4", "A": "bf16:row"}.items()
+    assert (
+        last.items() >= {"Problem": "3", "Disposition": "passed", "cluster_m": "4", "A": "bf16:row"}.items()
+    )
     assert float(last["Runtime"]) == pytest.approx(result["microseconds"] / 1e3, rel=1e-4)
     assert None not in last and None not in last.values()
 
 
 def test_settings_multiply_the_runs(fake_daemon):
     settings = ("--raster_order=along_m,N", "--swizzle_size=1,2", "--profiling-iterations=0")
-    report = on_gpu(fake_daemon, "profile", *PROBLEM, "--k=64", *ONE_KERNEL, *settings, "--verification-enabled=no")
-    found = [(result["raster"], result["swizzle"], result["status"]) for result in report["problems"][0]["results"]]
-    assert found == [(raster, swizzle, "not_verified") for raster in ("along_m", "along_n") for swizzle in (1, 2)]
+    report = on_gpu(
+        fake_daemon, "profile", *PROBLEM, "--k=64", *ONE_KERNEL, *settings, "--verification-enabled=no"
+    )
+    found = [
+        (result["raster"], result["swizzle"], result["status"]) for result in report["problems"][0]["results"]
+    ]
+    assert found == [
+        (raster, swizzle, "not_verified") for raster in ("along_m", "along_n") for swizzle in (1, 2)
+    ]
 
 
 def test_a_kernel_that_cannot_run_says_why_and_no_match_exits_2(fake_daemon):
@@ -50,7 +58,21 @@ def test_a_kernel_that_cannot_run_says_why_and_no_match_exits_2(fake_daemon):
     assert "no kernel matches" in on_gpu(fake_daemon, *words, "--stages=99", status=2)["error"]["message"]
 
 
-def test_a_wrong_result_fails_and_is_neither_timed_stored_nor_written(start_daemon, fake_gpus, shared_cache, tmp_path):
+def test_a_kernel_outside_the_catalogue_runs_by_its_whole_name(fake_daemon):
+    name = "sm90_bf16_rc_bf16_64x24x64_1x1_s3"
+    words = (*PROBLEM, "--k=64", "--profiling-iterations=0", f"--kernels={name}")
+    assert name not in fake_daemon.kctl("kernels").stdout
+    [result] = on_gpu(fake_daemon, "profile", *words)["problems"][0]["results"]
+    assert (result["kernel"], result["status"]) == (name, "passed")
+    [result] = on_gpu(fake_daemon, "profile", *words, "--A=f64", "--B=f64", status=1)["problems"][0][
+        "results"
+    ]
+    assert result["status"] == "refused" and result["reason"]
+
+
+def test_a_wrong_result_fails_and_is_neither_timed_stored_nor_written(
+    start_daemon, fake_gpus, shared_cache, tmp_path
+):
     daemon = start_daemon(gpus=fake_gpus(arithmetic=False), cache=shared_cache)
     [result] = on_gpu(daemon, "profile", *PROBLEM, "--k=64", *ONE_KERNEL, status=1)["problems"][0]["results"]
     assert result["status"] == "incorrect" and "D[0, " in result["reason"] and "microseconds" not in result

@@ -17,15 +17,40 @@ SMALL = ("--m=33", "--n=70", "--k=19")
 
 
 def test_a_product_of_ones_is_reported(cpu_daemon):
-    words = ("run", "gemm", "--m=64", "--n=32", "--k=1024", "--A=f16:row", "--B=f16:row", "--dist=ones", "--verify")
+    words = (
+        "run",
+        "gemm",
+        "--m=64",
+        "--n=32",
+        "--k=1024",
+        "--A=f16:row",
+        "--B=f16:row",
+        "--dist=ones",
+        "--verify",
+    )
     report = cpu_daemon.json(*words)
     assert (report["device"], report["cache"], report["verified"]) == ("cpu", "none", True)
     assert report["d"] == {"type": "f16", "shape": [64, 32], "min": 1024, "max": 1024, "not_finite": 0}
     assert report["verification"] == {"elements": 2048, "checked_singly": 2048, "worst_share_of_bound": 0}
-    assert {*report["microseconds"]} == {"staging", "queue", "compile", "upload", "compute", "download", "total"}
+    assert {*report["microseconds"]} == {
+        "staging",
+        "queue",
+        "compile",
+        "upload",
+        "compute",
+        "download",
+        "total",
+    }
     assert report["tflops"] >= report["total_tflops"] > 0
     text = cpu_daemon.kctl(*words).stdout
-    for part in (report["kernel"], "cache     none", "compute", "FLOP/s", "every element is 1024", "verified  yes"):
+    for part in (
+        report["kernel"],
+        "cache     none",
+        "compute",
+        "FLOP/s",
+        "every element is 1024",
+        "verified  yes",
+    ):
         assert part in text
 
 
@@ -109,7 +134,9 @@ def test_generated_products_are_verified(cpu_daemon, flags):
 def test_distributions_and_seeds(cpu_daemon, tmp_path):
     def drawn(*flags):
         """With alpha 0 and beta 1, D is the generated C."""
-        return multiply(cpu_daemon, tmp_path, "--m=150", "--n=200", "--A=f32", "--alpha=0", "--beta=1", *flags)
+        return multiply(
+            cpu_daemon, tmp_path, "--m=150", "--n=200", "--A=f32", "--alpha=0", "--beta=1", *flags
+        )
 
     uniform = drawn("--dist=uniform,min:2,max:3")
     assert 2 <= uniform.min() < 2.01 and 2.99 < uniform.max() <= 3 and len(np.unique(uniform)) > 29000
@@ -138,7 +165,11 @@ def test_distributions_and_seeds(cpu_daemon, tmp_path):
     ],
 )
 def test_a_bad_file_is_named_and_the_output_is_kept(tmp_path, content, cause):
-    good, bad, out = save(tmp_path / "good.npy", random_array((4, 4))), tmp_path / "bad.npy", tmp_path / "d.npy"
+    good, bad, out = (
+        save(tmp_path / "good.npy", random_array((4, 4))),
+        tmp_path / "bad.npy",
+        tmp_path / "d.npy",
+    )
     bad.write_bytes(content(good.read_bytes()))
     out.write_text("precious")
     done = kctl("run", "gemm", good, bad, "-o", out, status=2)

@@ -40,7 +40,9 @@ def test_stream_k_runs_in_large_clusters(gpu_daemon, limit, dist):
     assert [outcome["problem"]["k"] for outcome in report["problems"]] == [128, 8192]
     for outcome in report["problems"]:
         assert {tuple(result["cluster"]) for result in outcome["results"]} == {(4, 1), (4, 2), (4, 4)}
-        assert all(result["status"] == "passed" and result["microseconds"] > 0 for result in outcome["results"])
+        assert all(
+            result["status"] == "passed" and result["microseconds"] > 0 for result in outcome["results"]
+        )
 
 
 def test_tuning_winners_serve_later_requests(start_daemon, tmp_path):

@@ -35,8 +35,7 @@ static void shape_files_are_read_as_people_save_them(void **state)
         "m,n,k\n8,4096,128\n16,32,64",
         "\xef\xbb\xbfM;N;K\r\n8;4096;128\r\n;;\r\n16;32;64\r\n",
         "sep=;\rk;n;m\r128;4.096;8\r64;32;16\r",
-        "Sizes m n k, from the model\n\n\"m\",\"n\",\"k\",notes\n8,\"4,096\",128,\"a, "
-        "\"\"b\"\"\nc\"\n16,32,64,\n",
+        "Sizes m n k\n\n\"m\",\"n\",\"k\",notes\n8,\"4,096\",128,\"a, \"\"b\"\"\nc\"\n16,32,64,\n",
         "# m n k\n m \t n \t k \n8.0\t4 096\t128\n# skipped, \"\nm\tn\tk\n16\t32\t64\t\t\n",
         "| m | n | k |\n|---|---|---|\n| 8 | 4096 | 128 |\n| 16 | 32 | 64 |\n",
         "   m     n    k\n   8  4096  128\n  16    32   64\n",

@@ -243,7 +243,7 @@ static gemmd_status screen(struct check *check, int64_t tiles, double sample_sha
                                      .ld = check->across,
                                      .batch_stride = varies ? problem->k * check->across : 0};
     check->folded_data =
-        calloc((size_t)(batches * problem->k * check->across), (size_t)dtype_bytes(check->folded.type));
+        calloc((size_t)(batches * problem->k * check->across) + 1, (size_t)dtype_bytes(check->folded.type));
     check->chosen = malloc((size_t)tiles * sizeof *check->chosen);
     if (!check->folded_data || !check->chosen)
         return FAIL(GEMMD_ERROR_NO_MEMORY, "no memory to verify the product");
@@ -272,7 +272,7 @@ gemmd_status verify_product(const struct product *product, double work, struct v
     const int64_t tiles = check.down * check.across * problem->batch;
     const double needed = problem_flops(problem) / 2;
     gemmd_status status = GEMMD_OK;
-    if (needed > work && can_screen(problem))
+    if (tiles > 0 && needed > work && can_screen(problem))
         status = screen(&check, tiles, work / 4 / needed);
     if (status == GEMMD_OK)
         parallel_for(tiles, check_tile, &check);

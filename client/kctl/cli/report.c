@@ -12,7 +12,9 @@
 
 json_t *json_text(const char *text)
 {
-    json_t *string = text ? json_string(text) : json_null();
+    if (!text)
+        return json_null();
+    json_t *string = json_string(text);
     char *ascii = string ? NULL : strdup(text);
     for (char *at = ascii; at && *at; at++)
         *at = *at & 0x80 ? '?' : *at;

@@ -19,7 +19,7 @@ bool true_at(const json_t *object, const char *key);
 /* Loops over an array, with `item` and `item_index`. */
 #define EACH(item, array)                                                                \
     for (size_t item##_index = 0; item##_index < json_array_size(array); item##_index++) \
-        for (json_t *item = json_array_get(array, item##_index); item; item = NULL)
+        for (json_t * (item) = json_array_get(array, item##_index); (item); (item) = NULL)
 
 /* Returned by value, so that several can be arguments of one printf. */
 struct phrase {

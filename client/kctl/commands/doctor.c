@@ -101,6 +101,10 @@ static gemmd_status examine_socket(const struct call *call, json_t *report)
                                text_at(device, "reason"))
                             .text,
                         "mend that and restart the daemon; its settings may differ from those examined here");
+    if (*text_at(json_object_get(daemon, "cache"), "problem"))
+        add_problem(
+            report, "warning", "daemon", text_at(json_object_get(daemon, "cache"), "problem"),
+            "free space for the daemon's cache, or move it with gemmd's --cache; requests still work");
     json_object_set_new(
         report, "socket",
         json_pack("{s:o, s:b}", "path", json_text(address.sun_path), "answers", daemon != NULL));
@@ -131,10 +135,11 @@ static void print_gpu(const json_t *gpu)
            text_at(gpu, "name"), text_at(gpu, "cc"), integer_at(gpu, "sm_count"),
            phrase_bytes(number_at(gpu, "memory_bytes")).text);
     if (true_at(gpu, "usable"))
-        printf("          gets %s from NVRTC %s", text_at(gpu, "target"), text_at(gpu, "compiler"));
+        printf("          gets %s from NVRTC %s\n          because ", text_at(gpu, "target"),
+               text_at(gpu, "compiler"));
     else
-        printf("          unusable");
-    printf(": %s\n", text_at(gpu, "reason"));
+        printf("          unusable: ");
+    printf("%s\n", text_at(gpu, "reason"));
 }
 
 static void print_compiler(const json_t *compiler)
@@ -176,6 +181,11 @@ static void print_doctor(json_t *report)
                text_at(daemon, "version"), text_at(daemon, "state"));
     else if (socket)
         printf("socket    %s: no answer\n", text_at(socket, "path"));
+    EACH (device, json_object_get(daemon, "devices"))
+        printf("          its %s is %s%s%s\n", text_at(device, "device"), text_at(device, "state"),
+               *text_at(device, "target") ? ", with " : "", text_at(device, "target"));
+    if (true_at(socket, "answers"))
+        printf("          its cache is %s\n", text_at(json_object_get(daemon, "cache"), "path"));
     EACH (problem, json_object_get(report, "problems"))
         printf("\n%-9s %s\nremedy    %s\n", text_at(problem, "severity"), text_at(problem, "problem"),
                text_at(problem, "remedy"));

@@ -10,7 +10,8 @@ const struct flag problem_flags[] = {
     {"A", "TYPE:LAYOUT", "A's type, its layout (row or column), or both. Default: f16:row.", 0},
     {"B", "TYPE:LAYOUT", "The same for B. Default: A's type, row.", 0},
     {"C", "TYPE:LAYOUT", "The same for C, which is read only if beta is not 0. Default: D's type, row.", 0},
-    {"D", "TYPE:LAYOUT", "The same for D. Default: C's type, else A's (bf16 for fp8, s32 for s8), row.", 0},
+    {"D", "TYPE:LAYOUT", "The same for D. Default: as --C, else A's type (bf16 for fp8, s32 for s8), row.",
+     0},
     {"alpha", "NUMBER", "Multiplies A B; may be complex, as in 1+2j. Default: 1.", 0},
     {"beta", "NUMBER", "Multiplies C. Default: 0, or 1 with a file for C.", 0},
     {"bias", "[TYPE]", "Add a bias of n elements. Default type: D's.", 0},
@@ -40,6 +41,8 @@ gemmd_status problem_from_flags(const struct call *call, struct problem *problem
     for (enum operand_id id = OPERAND_A; id <= OPERAND_D; id++)
         if ((text = flag_text(call, operand_flag_names[id])))
             TRY(flag_blame(operand_flag_names[id], value_operand(text, problem, id)));
+    if (!flag_text(call, "D"))
+        problem->operands[OPERAND_D].layout = problem->operands[OPERAND_C].layout;
     if ((text = flag_text(call, "alpha")))
         TRY(flag_blame("alpha", value_scalar(text, problem->alpha)));
     if ((text = flag_text(call, "beta")))

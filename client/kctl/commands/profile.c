@@ -15,7 +15,39 @@ struct profile {
     struct shape_list problems;
     struct filter filter;
     struct csv csv;
+    json_t
+        *named; /* kernels that --kernels spells out, which need not be in the catalogue or suit a problem */
 };
+
+static gemmd_status find_named_kernels(struct profile *profile)
+{
+    const char *patterns = profile->filter.patterns[0];
+    json_t *reply = NULL;
+    profile->named = json_array();
+    if (!*patterns)
+        return GEMMD_OK;
+    const gemmd_status status = daemon_administer(profile->session.call, false, "kernels",
+                                                  json_pack("{s:o}", "kernels", json_text(patterns)), &reply);
+    EACH (kernel, json_object_get(reply, "kernels"))
+        if (filter_spells_out(&profile->filter, text_at(kernel, "name"))) {
+            json_object_set(kernel, "kernel", json_object_get(kernel, "name"));
+            json_object_del(kernel, "name");
+            json_array_append(profile->named, kernel);
+        }
+    json_decref(reply);
+    return status == GEMMD_ERROR_NOT_FOUND ? GEMMD_OK : status;
+}
+
+static void add_named_kernels(const struct profile *profile, json_t *candidates)
+{
+    EACH (kernel, profile->named) {
+        bool listed = false;
+        EACH (candidate, candidates)
+            listed = listed || strcmp(text_at(candidate, "kernel"), text_at(kernel, "kernel")) == 0;
+        if (!listed)
+            json_array_append(candidates, kernel);
+    }
+}
 
 static gemmd_status entries_for(struct profile *profile, const struct problem *problem, json_t **entries)
 {
@@ -25,6 +57,7 @@ static gemmd_status entries_for(struct profile *profile, const struct problem *p
         return GEMMD_OK;
     }
     TRY(session_candidates(&profile->session, problem, &candidates, NULL));
+    add_named_kernels(profile, candidates);
     *entries = filter_apply(&profile->filter, candidates);
     json_decref(candidates);
     return GEMMD_OK;
@@ -33,6 +66,7 @@ static gemmd_status entries_for(struct profile *profile, const struct problem *p
 static gemmd_status compile_matches(struct profile *profile, json_t *names)
 {
     size_t matches = 0;
+    TRY(find_named_kernels(profile));
     for (int index = 0; index < profile->problems.count; index++) {
         json_t *entries;
         TRY(entries_for(profile, &profile->problems.shapes[index].problem, &entries));
@@ -201,6 +235,7 @@ static gemmd_status run_profile(const struct call *call, json_t **report)
     static struct profile profile; /* too large for a stack */
     const gemmd_status status = profile_all(call, &profile, report);
     session_close(&profile.session);
+    json_decref(profile.named);
     csv_close(&profile.csv);
     shapes_free(&profile.problems);
     return status;

@@ -1,6 +1,7 @@
 /* kctl status, metrics and stop */
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "client/kctl/cli/daemon.h"
 #include "client/kctl/cli/report.h"
@@ -31,10 +32,10 @@ static void print_activity(const json_t *device)
 static void print_device(const json_t *device)
 {
     printf("\n%s (%s): %s\n", text_at(device, "device"), text_at(device, "name"), text_at(device, "state"));
-    if (*text_at(device, "reason"))
+    if (*text_at(device, "reason") && strcmp(text_at(device, "state"), "ready") != 0)
         printf("  reason    %s\n", text_at(device, "reason"));
     if (*text_at(device, "last_failure"))
-        printf("  last loss %s\n", text_at(device, "last_failure"));
+        printf("  failed    %s\n", text_at(device, "last_failure"));
     if (*text_at(device, "target"))
         printf("  code      %s for compute capability %s, by NVRTC %s, on driver %s\n",
                text_at(device, "target"), text_at(device, "cc"), text_at(device, "compiler"),

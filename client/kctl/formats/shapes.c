@@ -177,7 +177,7 @@ static gemmd_status parse_scientific(const char *text, const char *exponent, int
     int64_t power;
     double number;
     if (value_integer(exponent + 1, 0, 9, &power) != GEMMD_OK || value_real(text, &number) != GEMMD_OK ||
-        exponent - text - 2 < power || number != floor(number))
+        (power && exponent - text - 2 < power) || number != floor(number))
         return FAIL(GEMMD_ERROR_INVALID, "'%s' may have been rounded: write all of its digits", text);
     char digits[VALUE_TEXT_MAX];
     (void)snprintf(digits, sizeof digits, "%.0f", number);
@@ -191,7 +191,7 @@ static gemmd_status parse_extent(const char *text, char delimiter, int64_t *valu
     char digits[VALUE_TEXT_MAX] = "";
     size_t length = strspn(text, decimal);
     const char *at = text + length;
-    if (length == 1 && *at == '.' && strpbrk(at, "eE"))
+    if (length == 1 && strchr(".eE", *at) && strpbrk(at, "eE"))
         return parse_scientific(text, strpbrk(at, "eE"), value);
     const bool may_group = length >= 1 && length <= 3 && *text != '0';
     if (may_group && (strcmp(at, ".000") == 0 || (strcmp(at, ",000") == 0 && delimiter == ';')))

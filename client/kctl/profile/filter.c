@@ -91,6 +91,15 @@ static bool matches_any(const char *patterns, const char *text, const json_t *ke
     return false;
 }
 
+bool filter_spells_out(const struct filter *filter, const char *name)
+{
+    const char *list = filter->patterns[0];
+    for (const char *at = list; *name && (at = strstr(at, name)); at++)
+        if ((at == list || strchr(separators, at[-1])) && strchr(separators, at[strlen(name)]))
+            return true;
+    return false;
+}
+
 static bool holds(const struct value_list *list, int64_t value)
 {
     for (int index = 0; index < list->count; index++)
