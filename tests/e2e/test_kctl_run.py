@@ -100,6 +100,13 @@ def test_the_whole_epilogue_comes_from_files(cpu_daemon, tmp_path):
     np.testing.assert_allclose(d, np.maximum(rows * (a.T @ b.T) - 3 * c + bias, 0), atol=1e-5)
 
 
+def test_d_follows_the_flag_for_c_but_not_its_file(cpu_daemon, tmp_path):
+    a, c = random_array((4, 4), "f16"), random_array((4, 4))
+    assert multiply(cpu_daemon, tmp_path, a, a, c).dtype == np.float16
+    d = multiply(cpu_daemon, tmp_path, a, a, c, "--C=f32:column")
+    assert d.dtype == np.float32 and d.flags.f_contiguous
+
+
 def test_safetensors_in_and_out_with_conversion(cpu_daemon, tmp_path):
     x, weight = random_array((3, 8), "f64"), random_array((5, 8), "f16")
     model = tmp_path / "my:model.safetensors"

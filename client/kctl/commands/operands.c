@@ -200,6 +200,7 @@ static gemmd_status match_vectors(struct job *job, struct matrices *inputs)
 static gemmd_status describe_inputs(struct problem *problem, const struct matrices *inputs)
 {
     struct operand *d = &problem->operands[OPERAND_D];
+    d->type = d->type ? d->type : problem->operands[OPERAND_C].type; /* from --C, not from its file */
     problem->operands[OPERAND_C].type = GEMMD_TYPE_DEFAULT;
     for (enum operand_id id = 0; id < OPERAND_COUNT; id++) {
         struct operand *operand = &problem->operands[id];
