@@ -203,20 +203,49 @@ static void cut_comment(char *line)
         }
 }
 
-/* inih would take an indented line to continue the one before, and a long line for two. */
+/* A line ends with LF, CRLF or CR. A no-break space, as pasted from a web page, is a space. */
+static gemmd_status take_line(FILE *file, char line[CONFIG_TEXT_MAX])
+{
+    size_t length = 0;
+    int c;
+    while ((c = getc(file)) != EOF && c != '\n' && c != '\r') {
+        if (c == '\0' || length == CONFIG_TEXT_MAX - 1)
+            return FAIL(GEMMD_ERROR_INVALID, "the line is not text; save the file as UTF-8");
+        if (c == 0xa0 && length && line[length - 1] == '\xc2')
+            line[length - 1] = ' ';
+        else
+            line[length++] = (char)c;
+    }
+    if (c == '\r' && (c = getc(file)) != '\n')
+        ungetc(c, file);
+    line[length] = '\0';
+    return GEMMD_OK;
+}
+
+/* inih would take an indented line to continue the one before, and a long line for two. It would also ignore
+ * what follows a heading. */
+static gemmd_status clean_line(FILE *file, char *line, int room)
+{
+    char whole[CONFIG_TEXT_MAX] = "";
+    TRY(take_line(file, whole));
+    char *text = whole + (strncmp(whole, "\xef\xbb\xbf", 3) == 0 ? 3 : 0);
+    text += strspn(text, " \t");
+    cut_comment(text);
+    if (*text == '[' && strchr(text, '='))
+        return FAIL(GEMMD_ERROR_INVALID, "a heading needs a line to itself");
+    if (snprintf(line, (size_t)room, "%s", text) > room - 3)
+        return FAIL(GEMMD_ERROR_INVALID, "the line is longer than %d bytes", room - 3);
+    return GEMMD_OK;
+}
+
 static char *read_line(char *line, int room, void *context)
 {
     struct reading *reading = context;
-    char whole[CONFIG_TEXT_MAX];
-    if (reading->failed_line || !fgets(whole, sizeof whole, reading->file))
+    if (reading->failed_line || feof(reading->file) || ferror(reading->file))
         return NULL;
-    const bool complete = strchr(whole, '\n') || feof(reading->file);
-    const size_t mark = reading->line++ == 0 && strncmp(whole, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    char *text = whole + mark + strspn(whole + mark, " \t");
-    cut_comment(text);
-    if (complete && snprintf(line, (size_t)room, "%s", text) < room - 1)
+    reading->line++;
+    if (clean_line(reading->file, line, room) == GEMMD_OK)
         return line;
-    error_format("the line is not text, or is longer than %d bytes", room - 3);
     reading->failed_line = reading->line;
     return NULL;
 }

@@ -174,7 +174,7 @@ static gemmd_status list_kernels(struct batch *batch)
 
 static void advance_kernels(struct client *client)
 {
-    if (survey_has_looked(client->supervisor))
+    if (survey_has_looked(client->supervisor) && supervisor_admits_slow_work(client->supervisor))
         client_answer(client, list_kernels(client->errand.state));
 }
 
@@ -322,6 +322,8 @@ static void advance_compile(struct client *client)
     if (client->supervisor->survey.finished < client->errand.number)
         return;
     if (!batch->count) {
+        if (!supervisor_admits_slow_work(client->supervisor))
+            return;
         const gemmd_status status = plan_batch(batch);
         if (status != GEMMD_OK) {
             client_answer(client, status);

@@ -38,7 +38,8 @@ struct client {
 
 TAILQ_HEAD(clients, client);
 
-void clients_accept(void *supervisor, int socket);
+/* `owner` is the supervisor. */
+void clients_accept(void *owner, int socket);
 void clients_advance(struct supervisor *supervisor);
 void clients_close(struct supervisor *supervisor);
 bool clients_busy(const struct supervisor *supervisor);

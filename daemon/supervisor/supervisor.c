@@ -122,6 +122,7 @@ static void on_advance(uv_idle_t *idle)
     struct life *life = idle->data;
     struct supervisor *supervisor = &life->supervisor;
     uv_idle_stop(idle);
+    supervisor->slow_work_done = false;
     /* Devices come first: a worker's news is written before the reply that made a client connect again. */
     devices_advance(supervisor);
     clients_advance(supervisor);
@@ -139,6 +140,14 @@ void supervisor_changed(struct supervisor *supervisor)
 {
     if (!life_of(supervisor)->over)
         uv_idle_start(&life_of(supervisor)->advance, on_advance);
+}
+
+bool supervisor_admits_slow_work(struct supervisor *supervisor)
+{
+    const bool admitted = !supervisor->slow_work_done;
+    supervisor->slow_work_done = true;
+    supervisor_changed(supervisor);
+    return admitted;
 }
 
 static void keep_until_restart(const char *key, char *fresh, const char *running)

@@ -29,6 +29,7 @@ struct supervisor {
     int device_count;
     uint64_t report_round; /* raised to have every worker report afresh */
     uint64_t started_ms, connections_accepted, connections_refused;
+    bool slow_work_done; /* in this turn of the loop */
     bool stopping;
 };
 
@@ -39,6 +40,10 @@ gemmd_status supervisor_check(const struct config *config);
 int supervisor_run(const struct config *config, int argc, char **argv);
 
 void supervisor_changed(struct supervisor *supervisor);
+
+/* Only one piece of slow work is done in a turn of the loop, so that many cannot keep hellos and workers
+ * waiting. Who is refused is advanced again in the next. */
+bool supervisor_admits_slow_work(struct supervisor *supervisor);
 
 /* Takes no more work, finishes what was accepted, and exits. */
 void supervisor_stop(struct supervisor *supervisor, const char *why);

@@ -93,6 +93,10 @@ static gemmd_status make_devices(struct supervisor *supervisor)
         return FAIL(GEMMD_ERROR_DEVICE, "%s", survey->failure);
     if (report->state == PROBE_NO_GPU && !supervisor->selection.gpus && !has_gpus(supervisor))
         return add_cpu(supervisor);
+    if (report->state == PROBE_NO_GPU)
+        return FAIL(GEMMD_ERROR_DEVICE,
+                    "a GPU was asked for, but none is found (%s); `--devices auto` would use the CPU",
+                    report->problem);
     if (report->state != PROBE_DRIVER_READY)
         return FAIL(GEMMD_ERROR_DEVICE, "%s%s%s", report->problem, *report->remedy ? "; " : "",
                     report->remedy);

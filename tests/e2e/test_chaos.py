@@ -129,7 +129,7 @@ class Chaos:
             yield from self.random.sample([kinds[i % len(kinds)] for i in range(count)], count)
 
     def holdings(self):
-        """What the daemon holds with no clients, after one client's work: exact counts, and resident bytes."""
+        """What the daemon holds once a client has come and gone: exact counts, and resident bytes."""
         run(PROGRAM, 0, os.devnull, 1, env=self.daemon.client_env)
         gauges = (
             "connections",

@@ -100,3 +100,8 @@ def test_the_cpu_does_not_stand_in_for_an_unusable_gpu(start_daemon, shared_cach
     with Raw(daemon.socket) as client, Raw(daemon.socket, device="cpu") as asking:
         assert client.welcome["status"] == "device" and "8.6" in client.welcome["message"]
         assert asking.multiply()["device"] == "cpu"
+
+
+def test_asking_for_a_gpu_where_there_is_none_is_refused_with_the_reason(start_daemon):
+    with Raw(start_daemon(devices="gpu", env={"CUDA_VISIBLE_DEVICES": ""}).socket) as client:
+        assert client.welcome["status"] == "device" and "GPU" in client.welcome["message"]

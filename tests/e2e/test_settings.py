@@ -13,9 +13,9 @@ SHIPPED = (ROOT / "systemd/gemmd.conf").read_text()
 
 # Released keys are never renamed or removed.
 KEYS = """devices nvrtc arch cache socket socket_mode log_level cache_bytes warm compile_jobs compile_seconds
-hello_seconds start_seconds hang_seconds stop_seconds idle_exit_seconds connections compiles requests frame_bytes
-inbox_bytes reply_bytes descriptors pinned_bytes tensors device_bytes merge poll_microseconds memory_percent
-trim_seconds kernel_seconds staging_bytes streams cpu_threads"""
+hello_seconds start_seconds hang_seconds stop_seconds idle_exit_seconds connections compiles requests
+frame_bytes inbox_bytes reply_bytes descriptors pinned_bytes tensors device_bytes merge poll_microseconds
+memory_percent trim_seconds kernel_seconds staging_bytes streams cpu_threads"""
 
 
 def check(folder, content, status):
@@ -52,7 +52,8 @@ def test_every_key_is_accepted_and_documented(tmp_path):
         ("socket_mode = 0668\n", "octal"),
         ("devices = 0, tpu\n", "'tpu'"),
         ("arch = 9.0x\n", "9.0x"),
-        ("\ncache = /" + "x" * 300 + "\n", "gemmd.conf:2: the line is not text, or is longer"),
+        ("\ncache = /" + "x" * 300 + "\n", "gemmd.conf:2: the line is longer"),
+        ("[limits] requests = 1\n", "gemmd.conf:1: a heading needs"),
         ("socket = /" + "x" * 120 + "\n", "long"),
         ("requests = 8\n".encode("utf-16"), "gemmd.conf:1: the line is not text"),
     ],
@@ -64,7 +65,7 @@ def test_a_mistake_in_the_file_is_named(tmp_path, content, said):
 def test_a_file_as_people_save_it(start_daemon):
     daemon = start_daemon(start=False)
     daemon.config.write_bytes(
-        b"\xef\xbb\xbf# " + b"long " * 100 + b"\r\n\r\n[Limits]\r\nRequests=12 # few\r\n"
+        b"\xef\xbb\xbf# " + b"long " * 100 + b"\r\n\r\n[Limits]\rRequests\xc2\xa0=12 # few\r\n"
         b'\tdevice-bytes : "1.5 GiB"\r\n  ; note\r\n  PINNED_BYTES = 64mb'
     )
     limits = limits_of(daemon.start())

@@ -1,7 +1,7 @@
-"""Fails the first allocation, then the second, and so on until a run meets no fault; likewise each driver call.
+"""Fails the first allocation, then the second, and so on until a run meets none; likewise driver calls.
 
-Each run is a daemon's whole life. It may refuse or fail a request, saying why, but nothing may crash, hang or be
-wrong, and the same work must then succeed. GEMMD_EVERY_STEP=1 leaves no step out.
+Each run is a daemon's whole life. It may refuse or fail a request, saying why, but nothing may crash, hang
+or be wrong, and the same work must then succeed. GEMMD_EVERY_STEP=1 leaves no step out.
 """
 
 import ctypes

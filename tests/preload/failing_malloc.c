@@ -15,8 +15,8 @@
 #include <unistd.h>
 
 void *__libc_malloc(size_t size);
-void *__libc_calloc(size_t count, size_t size);
-void *__libc_realloc(void *memory, size_t size);
+void *__libc_calloc(size_t nmemb, size_t size);
+void *__libc_realloc(void *ptr, size_t size);
 void *__libc_memalign(size_t alignment, size_t size);
 
 static atomic_long *countdown;
@@ -34,10 +34,10 @@ __attribute__((constructor)) static void open_countdown(void)
 }
 
 /* glibc 2.36's own glob frees twice when one of its allocations fails. */
-int glob(const char *pattern, int flags, int (*on_error)(const char *, int), glob_t *matches)
+int glob(const char *pattern, int flags, int (*errfunc)(const char *, int), glob_t *pglob)
 {
     in_glob = true;
-    const int result = ((__typeof__(&glob))dlsym(RTLD_NEXT, "glob"))(pattern, flags, on_error, matches);
+    const int result = ((__typeof__(&glob))dlsym(RTLD_NEXT, "glob"))(pattern, flags, errfunc, pglob);
     in_glob = false;
     return result;
 }
@@ -62,14 +62,14 @@ void *malloc(size_t size)
     return fails(__builtin_return_address(0)) ? NULL : __libc_malloc(size);
 }
 
-void *calloc(size_t count, size_t size)
+void *calloc(size_t nmemb, size_t size)
 {
-    return fails(__builtin_return_address(0)) ? NULL : __libc_calloc(count, size);
+    return fails(__builtin_return_address(0)) ? NULL : __libc_calloc(nmemb, size);
 }
 
-void *realloc(void *memory, size_t size)
+void *realloc(void *ptr, size_t size)
 {
-    return fails(__builtin_return_address(0)) ? NULL : __libc_realloc(memory, size);
+    return fails(__builtin_return_address(0)) ? NULL : __libc_realloc(ptr, size);
 }
 
 void *aligned_alloc(size_t alignment, size_t size)

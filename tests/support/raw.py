@@ -1,5 +1,6 @@
 """The protocol spoken directly, for tests that need to say exactly what is sent, and as whom."""
 
+import contextlib
 import os
 import socket
 import struct
@@ -36,7 +37,7 @@ def is_result(reply, expected):
 
 
 class Raw:
-    """`hello` takes more fields of the greeting, whose answer is `welcome`. Connecting as `uid` needs root."""
+    """`hello` is more fields of the greeting, and `welcome` its answer. Connecting as `uid` needs root."""
 
     def __init__(self, path, *, uid=None, greet=True, **hello):
         self.socket = socket.socket(socket.AF_UNIX)
@@ -81,10 +82,8 @@ class Raw:
             return None
 
     def call(self, op, descriptors=(), **fields):
-        try:
+        with contextlib.suppress(ConnectionError):  # it may have said why before it closed
             self.send(op, descriptors, **fields)
-        except (BrokenPipeError, ConnectionResetError):
-            pass  # it may have said why before it closed
         return self.receive()
 
     def ok(self, op, descriptors=(), **fields):
