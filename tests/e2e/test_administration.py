@@ -135,8 +135,10 @@ def test_requests_go_before_compiling_ahead_which_goes_before_warming(start_daem
 
     with Raw(daemon.socket) as client, Raw(daemon.socket, admin=True) as ahead:
         wait_until(lambda: any("f16" in name for name in names(admin(daemon, "cache_list"))), "warming")
+        begun = compiler.compiles
         compiler.behave("hang")
-        wait_until(lambda: compiles()["running"] == 1 and compiles()["queued"] > 0)
+        wait_until(lambda: compiler.compiles > begun, "a warming compile to hang")
+        assert compiles()["running"] == 1 and compiles()["queued"] > 0
         ahead.send("compile", arch="8.6")
         wait_until(lambda: compiles()["running"] == 2)
         client.send("gemm", **product(dtype=float)[0])
