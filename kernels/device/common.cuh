@@ -26,8 +26,8 @@ INLINE bool gate_is_open(const gate &gate)
     if (!gate.address)
         return true;
     u32 flags = 0;
-    UNROLL for (int i = 0; i < GATE_BYTES / 512; i++)
-    {
+#pragma unroll
+    for (int i = 0; i < GATE_BYTES / 512; i++) {
         const uint4 some = reinterpret_cast<const uint4 *>(gate.address)[i * 32 + threadIdx.x % 32];
         flags |= some.x | some.y | some.z | some.w;
     }
@@ -59,8 +59,8 @@ template <int chunks> struct LooseBytes {
     METHOD void load(const void *from)
     {
         const uint4 *aligned = reinterpret_cast<const uint4 *>(u64(from) & ~15ull);
-        UNROLL for (int i = 0; i <= chunks; i++)
-        {
+#pragma unroll
+        for (int i = 0; i <= chunks; i++) {
             const uint4 chunk = global(aligned + (i == chunks && u64(from) % 16 == 0 ? i - 1 : i));
             words[4 * i] = chunk.x, words[4 * i + 1] = chunk.y;
             words[4 * i + 2] = chunk.z, words[4 * i + 3] = chunk.w;
@@ -71,19 +71,26 @@ template <int chunks> struct LooseBytes {
     METHOD void shift(const void *from)
     {
         const u32 offset = u32(u64(from));
-        UNROLL for (int i = 0; i < 4 * chunks + 2; i++) words[i] = offset & 8 ? words[i + 2] : words[i];
-        UNROLL for (int i = 0; i < 4 * chunks + 1; i++) words[i] = offset & 4 ? words[i + 1] : words[i];
-        UNROLL for (int i = 0; i < 4 * chunks; i++) words[i] =
-            __funnelshift_r(words[i], words[i + 1], offset * 8);
+#pragma unroll
+        for (int i = 0; i < 4 * chunks + 2; i++)
+            words[i] = offset & 8 ? words[i + 2] : words[i];
+#pragma unroll
+        for (int i = 0; i < 4 * chunks + 1; i++)
+            words[i] = offset & 4 ? words[i + 1] : words[i];
+#pragma unroll
+        for (int i = 0; i < 4 * chunks; i++)
+            words[i] = __funnelshift_r(words[i], words[i + 1], offset * 8);
     }
 
     // In place of load and shift: `count` elements of `size` bytes that lie `stride` bytes apart, then zeros.
     template <int size> METHOD void gather(const void *from, s64 stride, int count)
     {
         constexpr int unit = size < 4 ? size : 4;
-        UNROLL for (int i = 0; i < 4 * chunks; i++) words[i] = 0;
-        UNROLL for (int byte = 0; byte < 16 * chunks; byte += unit)
-        {
+#pragma unroll
+        for (int i = 0; i < 4 * chunks; i++)
+            words[i] = 0;
+#pragma unroll
+        for (int byte = 0; byte < 16 * chunks; byte += unit) {
             const u8 *at = static_cast<const u8 *>(from) + byte / size * stride + byte % size;
             u32 piece = 0;
             if (byte / size < count)

@@ -34,8 +34,8 @@ template <bool k_major>
 INLINE Fragment load_fragment(u32 tile, int first_row, int eighth, int round, bool conjugate)
 {
     Fragment fragment;
-    UNROLL for (int k = 0; k < DEPTH; k++)
-    {
+#pragma unroll
+    for (int k = 0; k < DEPTH; k++) {
         const u32 at = tile + lane_offset<k_major>(first_row, eighth, round * DEPTH + k);
         load_element(fragment.at[k], static_cast<const u8 *>(__cvta_shared_to_generic(at)), conjugate);
     }
@@ -59,8 +59,10 @@ struct Consumer {
 
     METHOD void load(const gemm_params &p, Operands &to, int round, int j) const
     {
-        UNROLL for (int i = 0; i < 2 * FRAGMENTS_M; i++) if (j == 0) to.x[i] =
-            load_fragment<X_K_MAJOR>(ring.memory(), row, i, round, p.x_conjugate);
+#pragma unroll
+        for (int i = 0; i < 2 * FRAGMENTS_M; i++)
+            if (j == 0)
+                to.x[i] = load_fragment<X_K_MAJOR>(ring.memory(), row, i, round, p.x_conjugate);
         to.y = load_fragment<Y_K_MAJOR>(ring.memory() + X_BYTES, column, j, round, p.y_conjugate);
     }
 
@@ -73,10 +75,10 @@ struct Consumer {
         u32 previous = 0;
         barrier_wait(ring.full(), ring.parity);
         load(p, next, 0, 0);
-        KEEP_LOOP for (u32 step = 0; step < steps; step++)
-        {
-            UNROLL for (int turn = 0; turn < TURNS; turn++)
-            {
+#pragma unroll 1
+        for (u32 step = 0; step < steps; step++) {
+#pragma unroll
+            for (int turn = 0; turn < TURNS; turn++) {
                 const Operands now = next;
                 if (turn == TURNS - 1) {
                     if (step)
@@ -87,7 +89,8 @@ struct Consumer {
                         barrier_wait(ring.full(), ring.parity);
                 }
                 load(p, next, (turn + 1) % TURNS / FRAGMENTS_N, (turn + 1) % FRAGMENTS_N);
-                UNROLL for (int i = 0; i < FRAGMENTS_M; i++)
+#pragma unroll
+                for (int i = 0; i < FRAGMENTS_M; i++)
                     mma(sums[i] + 4 * (turn % FRAGMENTS_N), now.x + 2 * i, now.y);
             }
         }
@@ -99,9 +102,11 @@ struct Consumer {
         for (; tiles.more; tiles.next()) {
             Sums sums = {};
             accumulate(p.gemm, sums, tiles.steps());
-            UNROLL for (int i = 0; i < FRAGMENTS_M; i++) store_fragments<FRAGMENTS_N>(
-                p.gemm.epilogue, sums[i],
-                {tiles.now.output, tiles.row() + row + 16 * i, tiles.column() + column});
+#pragma unroll
+            for (int i = 0; i < FRAGMENTS_M; i++)
+                store_fragments<FRAGMENTS_N>(
+                    p.gemm.epilogue, sums[i],
+                    {tiles.now.output, tiles.row() + row + 16 * i, tiles.column() + column});
         }
     }
 };

@@ -49,8 +49,10 @@ struct Consumer {
         const u32 empty = ring.empty();
         barrier_wait(ring.full(), ring.parity);
         wgmma_begin();
-        UNROLL for (int slice = 0; slice < LINE_BYTES / 32; slice++)
-            UNROLL for (int band = 0; band < BANDS; band++)
+#pragma unroll
+        for (int slice = 0; slice < LINE_BYTES / 32; slice++)
+#pragma unroll
+            for (int band = 0; band < BANDS; band++)
                 wgmma(sums + band * BAND_SUMS, x.at(band * 64 * LINE_BYTES, slice), y.at(0, slice),
                       !first || slice);
         wgmma_commit();
@@ -63,8 +65,8 @@ struct Consumer {
     METHOD void accumulate(Sum (&sums)[SUMS], u32 steps)
     {
         u32 previous = start_step<true>(sums);
-        KEEP_LOOP for (u32 step = 1; step < steps; step++)
-        {
+#pragma unroll 1
+        for (u32 step = 1; step < steps; step++) {
             const u32 empty = start_step<false>(sums);
             wgmma_wait<1>();
             release(previous);
@@ -81,28 +83,34 @@ struct Consumer {
     METHOD void accumulate_promoting(Sum (&sums)[SUMS], u32 steps)
     {
         constexpr int CHUNKS = TILE_N / CHUNK_N, PRODUCTS = PARTS * (PARTS + 1) / 2;
-        UNROLL for (int i = 0; i < SUMS; i++) sums[i] = 0;
+#pragma unroll
+        for (int i = 0; i < SUMS; i++)
+            sums[i] = 0;
         Sum fresh[CHUNK_N / 2];
         for (u32 step = 0; step < steps; step++, ring.advance()) {
             const XDescriptor x = x_tile();
             const YDescriptor y = y_tile();
             barrier_wait(ring.full(), ring.parity);
-            UNROLL for (int piece = 0; piece < BANDS * CHUNKS; piece++)
-            {
+#pragma unroll
+            for (int piece = 0; piece < BANDS * CHUNKS; piece++) {
                 pin(fresh);
                 wgmma_begin();
-                UNROLL for (int product = PRODUCTS - 1; product >= 0;
-                            product--) UNROLL for (int slice = 0; slice < LINE_BYTES / 32; slice++)
-                    wgmma(fresh, x.at(x_part(product) * X_BYTES + piece / CHUNKS * 64 * LINE_BYTES, slice),
-                          y.at(y_part(product) * Y_BYTES + piece % CHUNKS * CHUNK_N * LINE_BYTES, slice),
-                          product < PRODUCTS - 1 || slice);
+#pragma unroll
+                for (int product = PRODUCTS - 1; product >= 0; product--)
+#pragma unroll
+                    for (int slice = 0; slice < LINE_BYTES / 32; slice++)
+                        wgmma(fresh,
+                              x.at(x_part(product) * X_BYTES + piece / CHUNKS * 64 * LINE_BYTES, slice),
+                              y.at(y_part(product) * Y_BYTES + piece % CHUNKS * CHUNK_N * LINE_BYTES, slice),
+                              product < PRODUCTS - 1 || slice);
                 wgmma_commit();
                 wgmma_wait<0>();
                 pin(fresh);
                 if (piece == BANDS * CHUNKS - 1)
                     release(ring.empty());
-                UNROLL for (int i = 0; i < CHUNK_N / 2; i++) sums[piece * CHUNK_N / 2 + i] =
-                    add(sums[piece * CHUNK_N / 2 + i], fresh[i]);
+#pragma unroll
+                for (int i = 0; i < CHUNK_N / 2; i++)
+                    sums[piece * CHUNK_N / 2 + i] = add(sums[piece * CHUNK_N / 2 + i], fresh[i]);
             }
         }
         pass_turn();
@@ -142,8 +150,8 @@ struct Consumer {
                 continue;
             if (STREAM_K && tiles.steps() < p.gemm.schedule.steps && !stream_k.gather(tiles.now, sums))
                 continue;
-            UNROLL for (int band = 0; band < BANDS; band++)
-            {
+#pragma unroll
+            for (int band = 0; band < BANDS; band++) {
                 const Place at{corner.batch, corner.row + 64 * band, corner.column};
                 if constexpr (DIRECT)
                     store_fragments<TILE_N / 8>(epilogue, sums + band * BAND_SUMS, at);

@@ -28,7 +28,9 @@ INLINE Terms terms_of_lane(Terms terms, int lane)
 #if defined BIAS_TYPE && !SWAPPED
     u32 words[sizeof terms.bias / 4];
     memcpy(words, &terms.bias, sizeof words);
-    UNROLL for (u32 &word : words) word = __shfl_sync(WHOLE_WARP, word, lane);
+#pragma unroll
+    for (u32 &word : words)
+        word = __shfl_sync(WHOLE_WARP, word, lane);
     memcpy(&terms.bias, words, sizeof words);
 #endif
     return terms;
@@ -42,18 +44,19 @@ INLINE void finish_fragments(const epilogue_params &p, const S *sums, V *values,
     const int lane = threadIdx.x % 32, row = at.row + lane / 4, first = at.column / (PAIRED ? 2 : 1);
     const Terms of_rows[2] = {load_terms<true>(p, at.batch, row), load_terms<true>(p, at.batch, row + 8)};
     Terms of_columns[(count * WIDTH + 31) / 32];
-    UNROLL for (int i = 0; i < (count * WIDTH + 31) / 32; i++) of_columns[i] =
-        load_terms<false>(p, at.batch, first + 32 * i + lane);
-    UNROLL for (int i = 0; i < count * PER_LANE; i++)
-    {
+#pragma unroll
+    for (int i = 0; i < (count * WIDTH + 31) / 32; i++)
+        of_columns[i] = load_terms<false>(p, at.batch, first + 32 * i + lane);
+#pragma unroll
+    for (int i = 0; i < count * PER_LANE; i++) {
         const int fragment = i / PER_LANE, column = fragment * WIDTH + lane % 4 * PER_LANE + i % PER_LANE;
 #ifdef C_TYPE
         if (i && i % (64 / sizeof(VALUE)) == 0)
             __syncwarp(); // or ptxas starts more loads than it has registers for
 #endif
         const Terms of_column = terms_of_lane(of_columns[fragment * WIDTH / 32], column % 32);
-        UNROLL for (int half = 0; half < 2; half++)
-        {
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
             const int j = 4 * fragment + 2 * half + i % PER_LANE;
             if constexpr (PAIRED && is_same<S, f32>) {
                 const auto value = finish(p, Complex<S>{sums[j], sums[j + 1]}, at.batch, row + 8 * half,
@@ -97,8 +100,8 @@ template <bool by_pairs, class V>
 INLINE void store_fragment(const epilogue_params &p, const V *values, Place at)
 {
     const int lane = threadIdx.x % 32;
-    UNROLL for (int half = 0; half < 2; half++)
-    {
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
         const int row = at.row + lane / 4 + 8 * half, column = at.column + lane % 4 * 2;
         const V first = values[2 * half], second = values[2 * half + 1];
         if constexpr (by_pairs) {
@@ -120,10 +123,12 @@ template <int count> INLINE void store_fragments(const epilogue_params &p, const
     Value values[4 * count];
     finish_fragments<count>(p, sums, values, at);
     if (takes_pairs(p, at, 16, 8 * count)) {
-        UNROLL for (int i = 0; i < count; i++)
+#pragma unroll
+        for (int i = 0; i < count; i++)
             store_fragment<true>(p, values + 4 * i, {at.batch, at.row, at.column + 8 * i});
     } else {
-        UNROLL for (int i = 0; i < count; i++)
+#pragma unroll
+        for (int i = 0; i < count; i++)
             store_fragment<false>(p, values + 4 * i, {at.batch, at.row, at.column + 8 * i});
     }
 }

@@ -25,10 +25,12 @@ template <class T> INLINE void mma(T *sums, const u32 *x, const u32 *y)
         MMA_SYNC("m16n8k8.row.col.f32.tf32.tf32.f32", "+f");
 #else
     static_assert(MmaType::MMA_TYPE == MmaType::f16, "before 8.0 only f16 is multiplied on tensor cores");
-    UNROLL for (int half = 0; half < 2; half++) asm(
-        "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, "
-        "%3};" : "+f"(sums[0]),
-        "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) : "r"(x[2 * half]), "r"(x[2 * half + 1]), "r"(y[half]));
+#pragma unroll
+    for (int half = 0; half < 2; half++)
+        asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, "
+            "%3};"
+            : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+            : "r"(x[2 * half]), "r"(x[2 * half + 1]), "r"(y[half]));
 #endif
 }
 
@@ -36,7 +38,8 @@ template <class T> INLINE void mma(T *sums, const u32 *x, const u32 *y)
 template <int count> INLINE void round_if_tf32(u32 *words)
 {
     if constexpr (MmaType::MMA_TYPE == MmaType::tf32) {
-        UNROLL for (int i = 0; i < count;
-                    i++) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(words[i]) : "f"(__uint_as_float(words[i])));
+#pragma unroll
+        for (int i = 0; i < count; i++)
+            asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(words[i]) : "f"(__uint_as_float(words[i])));
     }
 }

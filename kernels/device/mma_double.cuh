@@ -51,15 +51,16 @@ template <int depth>
 INLINE Line<f64, depth> part_of(Line<cf64, depth> line, bool imaginary, bool negate = false)
 {
     Line<f64, depth> part;
-    UNROLL for (int k = 0; k < depth; k++) part.at[k] =
-        negated_if(imaginary ? line.at[k].im : line.at[k].re, negate);
+#pragma unroll
+    for (int k = 0; k < depth; k++)
+        part.at[k] = negated_if(imaginary ? line.at[k].im : line.at[k].re, negate);
     return part;
 }
 
 template <int depth> INLINE void mma(cf64 *sums, const Line<cf64, depth> *x, Line<cf64, depth> y)
 {
-    UNROLL for (int imaginary = 0; imaginary < 2; imaginary++)
-    {
+#pragma unroll
+    for (int imaginary = 0; imaginary < 2; imaginary++) {
         const auto upper = part_of(x[0], imaginary), lower = part_of(x[1], imaginary);
         mma(sums[0].re, sums[1].re, sums[2].re, sums[3].re, upper, lower, part_of(y, imaginary, imaginary));
         mma(sums[0].im, sums[1].im, sums[2].im, sums[3].im, upper, lower, part_of(y, !imaginary));

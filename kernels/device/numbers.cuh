@@ -5,8 +5,6 @@
 #define METHOD __device__ __forceinline__
 #define JOIN_EXPANDED(a, b) a##b
 #define JOIN(a, b) JOIN_EXPANDED(a, b)
-#define UNROLL _Pragma("unroll")
-#define KEEP_LOOP _Pragma("unroll 1")
 
 using u8 = unsigned char;
 using u16 = unsigned short;

@@ -56,7 +56,8 @@ template <int warps> struct StreamK {
     template <int count> METHOD u64 deposit(u32 tile, u64 *word, const Sum (&sums)[count]) const
     {
         Quad *mine = part<count>(tile, unit);
-        UNROLL for (int i = 0; i < count / 4; i++)
+#pragma unroll
+        for (int i = 0; i < count / 4; i++)
             global(mine + 32 * i) = {{sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]}};
         __syncwarp();
         u64 seen = 0;
@@ -68,14 +69,16 @@ template <int warps> struct StreamK {
     template <int count> METHOD void add_part(u32 tile, u32 owner, Sum (&sums)[count]) const
     {
         const uint4 *theirs = reinterpret_cast<const uint4 *>(part<count>(tile, owner));
-        UNROLL for (int i = 0; i < count / 4; i++)
-        {
+#pragma unroll
+        for (int i = 0; i < count / 4; i++) {
             if (i % (count > 128 ? 4 : 16) == 0)
                 __syncwarp(); // or ptxas starts more loads than it has registers for
             const uint4 bits = __ldcg(theirs + 32 * i);
             Quad quad;
             memcpy(&quad, &bits, sizeof quad);
-            UNROLL for (int j = 0; j < 4; j++) sums[4 * i + j] = add(sums[4 * i + j], quad.sums[j]);
+#pragma unroll
+            for (int j = 0; j < 4; j++)
+                sums[4 * i + j] = add(sums[4 * i + j], quad.sums[j]);
         }
     }
 
@@ -95,7 +98,9 @@ template <int warps> struct StreamK {
             *word = 0;
         // Addition commutes, so either of the first two parts can start the sum from its registers.
         const bool starts_sum = unit - first < 2;
-        UNROLL for (int i = 0; i < count; i++) sums[i] = starts_sum ? sums[i] : -Sum(0);
+#pragma unroll
+        for (int i = 0; i < count; i++)
+            sums[i] = starts_sum ? sums[i] : -Sum(0);
         for (u32 owner = first; owner <= last; owner++)
             if (owner != unit || !starts_sum)
                 add_part(work.tile, owner, sums);
@@ -112,8 +117,8 @@ INLINE void store_split_k(const epilogue_params &p, Quad *scratch, u32 rank, con
 {
     constexpr int FRAGMENTS = count / 4, TURNS = (FRAGMENTS + ranks - 1) / ranks;
     scratch += threadIdx.x;
-    UNROLL for (int i = 0; i < FRAGMENTS; i++)
-    {
+#pragma unroll
+    for (int i = 0; i < FRAGMENTS; i++) {
         uint4 bits;
         memcpy(&bits, sums + 4 * i, sizeof bits);
         const u32 to = in_block(shared_address(scratch + (i / ranks * ranks + rank) * threads), i % ranks);
@@ -122,15 +127,17 @@ INLINE void store_split_k(const epilogue_params &p, Quad *scratch, u32 rank, con
                      : "memory");
     }
     cluster_sync();
-    UNROLL for (int turn = 0; turn < TURNS; turn++)
-    {
+#pragma unroll
+    for (int turn = 0; turn < TURNS; turn++) {
         if (turn * ranks + rank >= FRAGMENTS)
             break;
         Quad total = scratch[turn * ranks * threads];
-        UNROLL for (int from = 1; from < ranks; from++)
-        {
+#pragma unroll
+        for (int from = 1; from < ranks; from++) {
             const Quad part = scratch[(turn * ranks + from) * threads];
-            UNROLL for (int j = 0; j < 4; j++) total.sums[j] = add(total.sums[j], part.sums[j]);
+#pragma unroll
+            for (int j = 0; j < 4; j++)
+                total.sums[j] = add(total.sums[j], part.sums[j]);
         }
         store_fragments<1>(p, total.sums, place_of(turn * ranks + rank));
     }

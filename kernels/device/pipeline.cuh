@@ -93,7 +93,8 @@ template <bool k_major, int rows, int padding> struct Tile {
     template <int portions> METHOD void copy_whole(u32 to, const u8 *from, int portion) const
     {
         const int line = threadIdx.x / CHUNKS, chunk = threadIdx.x % CHUNKS;
-        UNROLL for (int turn = portion * TURNS / portions; turn < (portion + 1) * TURNS / portions; turn++)
+#pragma unroll
+        for (int turn = portion * TURNS / portions; turn < (portion + 1) * TURNS / portions; turn++)
             copy_chunk_if(k_major ? turn * LINES_AT_ONCE < rows_left - line : chunk * 16 / SIZE < rows_left,
                           to + offset(line + turn * LINES_AT_ONCE, chunk),
                           from + turn * LINES_AT_ONCE * pitch);
@@ -106,7 +107,8 @@ template <bool k_major, int rows, int padding> struct Tile {
         const int length = min(k_major ? k_left : rows_left, LINE_BYTES / SIZE);
         const int bytes = max(0, min(16, length * SIZE - chunk * 16));
         const u8 *from = source(step, part);
-        KEEP_LOOP for (int at = line; at < LINES; at += LINES_AT_ONCE, from += LINES_AT_ONCE * pitch)
+#pragma unroll 1
+        for (int at = line; at < LINES; at += LINES_AT_ONCE, from += LINES_AT_ONCE * pitch)
             copy_chunk(to + offset(at, chunk), from, at < (k_major ? rows_left : k_left) ? bytes : 0);
     }
 };

@@ -44,8 +44,8 @@ template <int rows> struct Fetcher {
 
     METHOD void fetch(int first_k, int all_k)
     {
-        UNROLL for (int i = 0; i < COUNT; i++)
-        {
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
             const bool inside = i * row_step < rows_left && first_k + k + i * k_step < all_k;
             held[i] = inside ? global(from + first_k * k_stride + i * stride) : STORED{};
         }
@@ -53,8 +53,9 @@ template <int rows> struct Fetcher {
 
     METHOD void deliver(Shared &to, bool conjugate) const
     {
-        UNROLL for (int i = 0; i < COUNT; i++) to[k + i * k_step][row + i * row_step] =
-            conjugated_if(widen(held[i]), conjugate);
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            to[k + i * k_step][row + i * row_step] = conjugated_if(widen(held[i]), conjugate);
     }
 };
 
@@ -71,10 +72,14 @@ INLINE void accumulate(const gemm_params &p, const work &work, SUM (&sums)[OWN_M
         __syncthreads();
         if (step + 1 < work.step_end)
             x.fetch((step + 1) * TILE_K, p.k), y.fetch((step + 1) * TILE_K, p.k);
-        _Pragma("unroll 4") for (int k = 0; k < TILE_K; k++) UNROLL for (int i = 0; i < OWN_M; i++)
-            UNROLL for (int j = 0; j < OWN_N; j++) sums[i][j] =
-                multiply_add(x_tile[k][own_index(threadIdx.x / SIDE, i)],
-                             y_tile[k][own_index(threadIdx.x % SIDE, j)], sums[i][j]);
+#pragma unroll 4
+        for (int k = 0; k < TILE_K; k++)
+#pragma unroll
+            for (int i = 0; i < OWN_M; i++)
+#pragma unroll
+                for (int j = 0; j < OWN_N; j++)
+                    sums[i][j] = multiply_add(x_tile[k][own_index(threadIdx.x / SIDE, i)],
+                                              y_tile[k][own_index(threadIdx.x % SIDE, j)], sums[i][j]);
     }
 }
 
@@ -88,12 +93,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         const work work = schedule_tile(&p.schedule, tile);
         SUM sums[OWN_M][OWN_N] = {};
         accumulate(p, work, sums);
-        UNROLL for (int i = 0; i < OWN_M; i++) UNROLL for (int j = 0; j < OWN_N; j++)
-        {
-            const int row = work.row * TILE_M + own_index(threadIdx.x / SIDE, i);
-            const int column = work.column * TILE_N + own_index(threadIdx.x % SIDE, j);
-            if (row < p.epilogue.rows && column < p.epilogue.columns)
-                finish_and_store(p.epilogue, sums[i][j], work.output, row, column);
-        }
+#pragma unroll
+        for (int i = 0; i < OWN_M; i++)
+#pragma unroll
+            for (int j = 0; j < OWN_N; j++) {
+                const int row = work.row * TILE_M + own_index(threadIdx.x / SIDE, i);
+                const int column = work.column * TILE_N + own_index(threadIdx.x % SIDE, j);
+                if (row < p.epilogue.rows && column < p.epilogue.columns)
+                    finish_and_store(p.epilogue, sums[i][j], work.output, row, column);
+            }
     }
 }

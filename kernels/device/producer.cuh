@@ -16,8 +16,8 @@ template <bool k_major, int rows, int sharers> struct Loader {
     {
         constexpr int BOXES = k_major ? PARTS : rows / TILE_K, BOX_LINES = k_major ? rows : TILE_K;
         const int line = piece * (BOX_LINES / sharers), k = step * TILE_K;
-        UNROLL for (int i = 0; i < BOXES; i++)
-        {
+#pragma unroll
+        for (int i = 0; i < BOXES; i++) {
             const Box box = k_major ? Box{k * MAPPED, row + line, batch + i}
                                     : Box{(row + TILE_K * i) * MAPPED, k + line, batch};
             const u32 at = to + (i * BOX_LINES + line) * LINE_BYTES;
@@ -59,8 +59,8 @@ struct Producer {
     METHOD void begin(u32 early) const
     {
         Ring ring = start;
-        KEEP_LOOP for (u32 i = 0; i < early; i++, ring.advance())
-        {
+#pragma unroll 1
+        for (u32 i = 0; i < early; i++, ring.advance()) {
             barrier_expect(ring.full(), STAGE_BYTES);
             load(ring, tiles.now.step_begin + i, p.early == EARLY_X, p.early == EARLY_Y);
         }
@@ -69,11 +69,12 @@ struct Producer {
     METHOD void run(u32 early) const
     {
         Ring ring = start;
-        KEEP_LOOP for (u32 i = 0; i < early; i++, ring.advance())
+#pragma unroll 1
+        for (u32 i = 0; i < early; i++, ring.advance())
             load(ring, tiles.now.step_begin++, p.early != EARLY_X, p.early != EARLY_Y);
         for (; tiles.more; tiles.next())
-            KEEP_LOOP for (u32 step = tiles.now.step_begin; step < tiles.now.step_end; step++, ring.advance())
-            {
+#pragma unroll 1
+            for (u32 step = tiles.now.step_begin; step < tiles.now.step_end; step++, ring.advance()) {
                 barrier_wait(ring.empty(), ring.parity ^ 1);
                 barrier_expect(ring.full(), STAGE_BYTES);
                 load(ring, step, true, true);

@@ -9,9 +9,12 @@ INLINE SUM add_slices(const SUM *first, s64 stride, int from, int step, int slic
     SUM sum{};
     for (int slice = from; slice < slices; slice += IN_FLIGHT * step) {
         SUM parts[IN_FLIGHT];
-        UNROLL for (int i = 0; i < IN_FLIGHT; i++) parts[i] =
-            slice + i * step < slices ? global(first + (slice + i * step) * stride) : SUM{};
-        UNROLL for (int i = 0; i < IN_FLIGHT; i++) sum = add(sum, parts[i]);
+#pragma unroll
+        for (int i = 0; i < IN_FLIGHT; i++)
+            parts[i] = slice + i * step < slices ? global(first + (slice + i * step) * stride) : SUM{};
+#pragma unroll
+        for (int i = 0; i < IN_FLIGHT; i++)
+            sum = add(sum, parts[i]);
     }
     return sum;
 }

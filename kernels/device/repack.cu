@@ -16,8 +16,9 @@ INLINE void store_chunk(u8 *to, const u32 *words)
 template <class T> INLINE void store_widened(u8 *to, const u32 *words)
 {
     u32 wide[8] = {};
-    UNROLL for (int i = 0; i < 16; i++) wide[i / 2] |= u32(to_f16(T{u8(words[i / 4] >> i % 4 * 8)}).bits)
-                                                       << i % 2 * 16;
+#pragma unroll
+    for (int i = 0; i < 16; i++)
+        wide[i / 2] |= u32(to_f16(T{u8(words[i / 4] >> i % 4 * 8)}).bits) << i % 2 * 16;
     store_chunk(to, wide);
     store_chunk(to + 16, wide + 4);
 }
@@ -34,17 +35,17 @@ template <class T> INLINE bool store_split(const repack_job &job, u8 *to, s64 pa
 {
     bool fit = true;
     f32 rest[8];
-    UNROLL for (int i = 0; i < 8; i++)
-    {
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
         fit = fit && fits_split(words[i]);
         rest[i] = __uint_as_float(words[i]);
     }
     const u32 conjugation = is_complex<T> && job.conjugate ? 0x80000000 : 0;
-    UNROLL for (int part = 0; part < SPLIT_PARTS; part++, to += part_stride)
-    {
+#pragma unroll
+    for (int part = 0; part < SPLIT_PARTS; part++, to += part_stride) {
         u32 pairs[4], turned[4];
-        UNROLL for (int i = 0; i < 4; i++)
-        {
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
             pairs[i] = narrow_pair<bf16>(rest[2 * i], rest[2 * i + 1]);
             rest[2 * i] -= __uint_as_float(pairs[i] << 16);
             rest[2 * i + 1] -= __uint_as_float(pairs[i] & 0xffff0000);
@@ -73,20 +74,26 @@ template <class T> INLINE bool repack_tile(const repack_job &job, u32 tile)
     const int count = job.length - chunk * LENGTH;
     const T *from[PER_THREAD];
     LooseBytes<CHUNKS> bytes[PER_THREAD];
-    UNROLL for (int i = 0; i < PER_THREAD; i++) from[i] =
-        element<T>(job.from, batch, min(first_line + i * line_step, job.lines - 1), chunk * LENGTH);
+#pragma unroll
+    for (int i = 0; i < PER_THREAD; i++)
+        from[i] = element<T>(job.from, batch, min(first_line + i * line_step, job.lines - 1), chunk * LENGTH);
     if (job.from.column_stride == 1 && count >= LENGTH) {
-        UNROLL for (int i = 0; i < PER_THREAD; i++) bytes[i].load(from[i]);
-        UNROLL for (int i = 0; i < PER_THREAD; i++) bytes[i].shift(from[i]);
+#pragma unroll
+        for (int i = 0; i < PER_THREAD; i++)
+            bytes[i].load(from[i]);
+#pragma unroll
+        for (int i = 0; i < PER_THREAD; i++)
+            bytes[i].shift(from[i]);
     } else {
-        UNROLL for (int i = 0; i < PER_THREAD; i++) bytes[i].gather<SIZE>(
-            from[i], job.from.column_stride * SIZE, count);
+#pragma unroll
+        for (int i = 0; i < PER_THREAD; i++)
+            bytes[i].gather<SIZE>(from[i], job.from.column_stride * SIZE, count);
     }
 
     const s64 line_stride = job.pitch * (job.embed ? 2 : 1), matrix_stride = job.lines * line_stride;
     bool fit = true;
-    UNROLL for (int i = 0; i < PER_THREAD; i++)
-    {
+#pragma unroll
+    for (int i = 0; i < PER_THREAD; i++) {
         const int line = first_line + i * line_step;
         u8 *to = reinterpret_cast<u8 *>(job.to) + line * line_stride +
                  s64(chunk) * (THE_FORM == Form::widen ? 32 : 16);

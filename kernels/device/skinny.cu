@@ -13,12 +13,16 @@ static_assert(FRAGMENTS <= WARPS, "a warp stores each fragment");
 
 INLINE void multiply_step(Sum *sums, LooseBytes<2> (&lines)[LINES])
 {
-    UNROLL for (int i = 0; i < LINES; i++) round_if_tf32<8>(lines[i].words);
-    UNROLL for (int word = 0; word < 8; word += 2)
-    {
+#pragma unroll
+    for (int i = 0; i < LINES; i++)
+        round_if_tf32<8>(lines[i].words);
+#pragma unroll
+    for (int word = 0; word < 8; word += 2) {
         const u32 x[4] = {lines[0].words[word], lines[1].words[word], lines[0].words[word + 1],
                           lines[1].words[word + 1]};
-        UNROLL for (int i = 0; i < FRAGMENTS; i++) mma(sums + 4 * i, x, lines[2 + i].words + word);
+#pragma unroll
+        for (int i = 0; i < FRAGMENTS; i++)
+            mma(sums + 4 * i, x, lines[2 + i].words + word);
     }
 }
 
@@ -27,21 +31,29 @@ INLINE void accumulate(const gemm_params &p, const work &work, Sum *sums)
     const int row = threadIdx.x % 32 / 4, lane_k = threadIdx.x % 4 * LANE_K;
     // Rows past the edge repeat the last one; their sums are not stored.
     const STORED *from[LINES];
-    UNROLL for (int i = 0; i < LINES; i++) from[i] =
-        i < 2 ? element<STORED>(p.x, work.batch * p.x_batch_step,
-                                min(int(work.row) * 16 + 8 * i + row, p.x_rows - 1), 0)
-              : element<STORED>(p.y, work.batch * p.y_batch_step,
-                                min(int(work.column) * TILE_N + 8 * (i - 2) + row, p.y_rows - 1), 0);
+#pragma unroll
+    for (int i = 0; i < LINES; i++)
+        from[i] = i < 2
+                      ? element<STORED>(p.x, work.batch * p.x_batch_step,
+                                        min(int(work.row) * 16 + 8 * i + row, p.x_rows - 1), 0)
+                      : element<STORED>(p.y, work.batch * p.y_batch_step,
+                                        min(int(work.column) * TILE_N + 8 * (i - 2) + row, p.y_rows - 1), 0);
     LooseBytes<2> lines[LINES];
     u32 step = work.step_begin + threadIdx.x / 32;
     for (; step < min(work.step_end, u32(p.k / TILE_K)); step += WARPS) {
-        UNROLL for (int i = 0; i < LINES; i++) lines[i].load(from[i] + step * TILE_K + lane_k);
-        UNROLL for (int i = 0; i < LINES; i++) lines[i].shift(from[i]);
+#pragma unroll
+        for (int i = 0; i < LINES; i++)
+            lines[i].load(from[i] + step * TILE_K + lane_k);
+#pragma unroll
+        for (int i = 0; i < LINES; i++)
+            lines[i].shift(from[i]);
         multiply_step(sums, lines);
     }
     if (step < work.step_end) {
         const int k = step * TILE_K + lane_k;
-        UNROLL for (int i = 0; i < LINES; i++) lines[i].gather<SIZE>(from[i] + k, SIZE, p.k - k);
+#pragma unroll
+        for (int i = 0; i < LINES; i++)
+            lines[i].gather<SIZE>(from[i] + k, SIZE, p.k - k);
         multiply_step(sums, lines);
     }
 }
@@ -56,12 +68,17 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         const work work = schedule_tile(&p.schedule, tile);
         Sum sums[4 * FRAGMENTS] = {};
         accumulate(p, work, sums);
-        UNROLL for (int i = 0; i < 4 * FRAGMENTS; i++) parts[warp][i][lane] = sums[i];
+#pragma unroll
+        for (int i = 0; i < 4 * FRAGMENTS; i++)
+            parts[warp][i][lane] = sums[i];
         __syncthreads();
         if (warp < FRAGMENTS) {
             Sum total[4] = {};
-            UNROLL for (int from = 0; from < WARPS; from++) UNROLL for (int i = 0; i < 4; i++) total[i] =
-                add(total[i], parts[from][4 * warp + i][lane]);
+#pragma unroll
+            for (int from = 0; from < WARPS; from++)
+#pragma unroll
+                for (int i = 0; i < 4; i++)
+                    total[i] = add(total[i], parts[from][4 * warp + i][lane]);
             store_fragments<1>(p.epilogue, total,
                                {work.output, int(work.row) * 16, int(work.column) * TILE_N + 8 * warp});
         }

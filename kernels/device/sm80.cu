@@ -20,16 +20,22 @@ static_assert(Warp::SLICES % 2 == 0, "fragments alternate between two sets of re
 
 INLINE void clear(Sums &sums)
 {
-    UNROLL for (int i = 0; i < FRAGMENTS_M; i++) UNROLL for (int j = 0; j < 4 * FRAGMENTS_N; j++) sums[i][j] =
-        Sum{};
+#pragma unroll
+    for (int i = 0; i < FRAGMENTS_M; i++)
+#pragma unroll
+        for (int j = 0; j < 4 * FRAGMENTS_N; j++)
+            sums[i][j] = Sum{};
 }
 
 // Tensor cores truncate as they add, so split products move to f32 adds after each step of k.
 INLINE void promote_after(int turn, Sums &fresh, Sums &sums)
 {
     if (PROMOTES && turn % PRODUCTS == PRODUCTS - 1) {
-        UNROLL for (int i = 0; i < FRAGMENTS_M; i++) UNROLL for (int j = 0; j < 4 * FRAGMENTS_N; j++)
-            sums[i][j] = add(sums[i][j], fresh[i][j]);
+#pragma unroll
+        for (int i = 0; i < FRAGMENTS_M; i++)
+#pragma unroll
+            for (int j = 0; j < 4 * FRAGMENTS_N; j++)
+                sums[i][j] = add(sums[i][j], fresh[i][j]);
         clear(fresh);
     }
 }
@@ -77,8 +83,8 @@ struct Pass {
         const u8 *y_from = y.source(step_of(ahead), y_part(product_of(ahead)));
         if (!whole)
             copy_ragged(ahead, filling);
-        UNROLL for (int slice = 0; slice <= LAST; slice++)
-        {
+#pragma unroll
+        for (int slice = 0; slice <= LAST; slice++) {
             if (slice == LAST) {
                 commit_copies();
                 await_copies<STAGES - 2>();
@@ -96,8 +102,8 @@ struct Pass {
 
     METHOD void accumulate(Warp &warp, Sums &sums)
     {
-        KEEP_LOOP for (int stage = 0; stage < STAGES - 1; stage++)
-        {
+#pragma unroll 1
+        for (int stage = 0; stage < STAGES - 1; stage++) {
             copy_ragged(stage, stage);
             commit_copies();
         }
@@ -110,13 +116,13 @@ struct Pass {
                                     ? min(turns, (x.k / TILE_K - first_step) * PRODUCTS)
                                     : 0;
         int turn = 0;
-        KEEP_LOOP for (; turn + STAGES - 1 < whole_turns; turn++)
-        {
+#pragma unroll 1
+        for (; turn + STAGES - 1 < whole_turns; turn++) {
             take_turn<true>(turn, warp, PROMOTES ? fresh : sums);
             promote_after(turn, fresh, sums);
         }
-        KEEP_LOOP for (; turn < turns; turn++)
-        {
+#pragma unroll 1
+        for (; turn < turns; turn++) {
             take_turn<false>(turn, warp, PROMOTES ? fresh : sums);
             promote_after(turn, fresh, sums);
         }
@@ -138,7 +144,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         Sums sums;
         Pass(p, work, shared).accumulate(warp, sums);
         __syncthreads(); // the next tile's copies must not overtake a slow warp's loads
-        UNROLL for (int i = 0; i < FRAGMENTS_M; i++)
+#pragma unroll
+        for (int i = 0; i < FRAGMENTS_M; i++)
             store_fragments<FRAGMENTS_N>(p.epilogue, sums[i],
                                          {work.output, int(work.row * TILE_M) + warp_row + 16 * i,
                                           int(work.column * TILE_N) + warp_column});

@@ -33,18 +33,20 @@ struct Staging {
         auto swizzled = [](int row, int byte) {
             return row * WIDTH + (byte ^ (row * WIDTH / 128 % (WIDTH / 16) * 16));
         };
-        UNROLL for (int strip = 0; strip < TILE_N / COLUMNS; strip++, strips++)
-        {
+#pragma unroll
+        for (int strip = 0; strip < TILE_N / COLUMNS; strip++, strips++) {
             const Value *values = all + strip * COLUMNS / 2;
             u8 *buffer = memory + warp * STAGING_BYTES + strips % BUFFERS * 16 * WIDTH;
             await_stores<BUFFERS - 1>();
             __syncwarp();
             if constexpr (OUTPUT_BYTES == 2) {
-                UNROLL for (int i = 0; i < COLUMNS / 16; i++) store_matrices(
-                    shared_address(buffer) + swizzled(lane % 16, 32 * i + lane / 16 * 16), values + 8 * i);
+#pragma unroll
+                for (int i = 0; i < COLUMNS / 16; i++)
+                    store_matrices(shared_address(buffer) + swizzled(lane % 16, 32 * i + lane / 16 * 16),
+                                   values + 8 * i);
             } else {
-                UNROLL for (int i = 0; i < COLUMNS / 4; i++)
-                {
+#pragma unroll
+                for (int i = 0; i < COLUMNS / 4; i++) {
                     const int offset =
                         swizzled(lane / 4 + i % 2 * 8, (i / 2 * 8 + lane % 4 * 2) * OUTPUT_BYTES);
                     *reinterpret_cast<Pair<Output> *>(buffer + offset) =
@@ -65,8 +67,8 @@ struct Staging {
         constexpr int MOST = STAGING_BYTES / 8 / OUTPUT_BYTES, COLUMNS = TILE_N < MOST ? TILE_N : MOST;
         constexpr int PIECES = (TILE_N + COLUMNS - 1) / COLUMNS;
         const int lane = threadIdx.x % 32;
-        UNROLL for (int turn = 0; turn < 2 * PIECES; turn++)
-        {
+#pragma unroll
+        for (int turn = 0; turn < 2 * PIECES; turn++) {
             const int half = turn % 2, first = turn / 2 * COLUMNS, width = min(COLUMNS, TILE_N - first);
             const int row = at.row + 8 * half + lane / 4;
             Output *to =
@@ -76,8 +78,8 @@ struct Staging {
                                                       lane / 4 * (STAGING_STRIDE / 8) + offset);
             await_stores<0>();
             __syncwarp();
-            UNROLL for (int i = 0; i < COLUMNS / 8; i++)
-            {
+#pragma unroll
+            for (int i = 0; i < COLUMNS / 8; i++) {
                 if (first + 8 * i >= TILE_N)
                     continue;
                 const Value *values = all + first / 2 + 4 * i;
@@ -106,8 +108,8 @@ struct Staging {
         const int body = (count - head) / PER_CHUNK * PER_CHUNK;
         if (threadIdx.x % 4 == 0 && body)
             store_bytes(to + head, shared_address(line + head), body * OUTPUT_BYTES);
-        UNROLL for (int turn = 0; turn < PER_CHUNK / 4; turn++)
-        {
+#pragma unroll
+        for (int turn = 0; turn < PER_CHUNK / 4; turn++) {
             const int i = 4 * turn + threadIdx.x % 4;
             if (i < head)
                 global(to + i) = line[i];

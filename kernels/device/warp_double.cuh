@@ -25,16 +25,22 @@ struct Warp {
     METHOD void load(const u8 *stage, int slice)
     {
         const int k = 4 * slice + threadIdx.x % 4;
-        UNROLL for (int i = 0; i < 2 * FRAGMENTS_M; i++) load_element(
-            x[slice % 2][i].at[0], stage + offset<XTile, X_K_MAJOR>(row + 8 * i, k), p.x_conjugate);
-        UNROLL for (int j = 0; j < FRAGMENTS_N; j++)
+#pragma unroll
+        for (int i = 0; i < 2 * FRAGMENTS_M; i++)
+            load_element(x[slice % 2][i].at[0], stage + offset<XTile, X_K_MAJOR>(row + 8 * i, k),
+                         p.x_conjugate);
+#pragma unroll
+        for (int j = 0; j < FRAGMENTS_N; j++)
             load_element(y[slice % 2][j].at[0],
                          stage + XTile::BYTES + offset<YTile, Y_K_MAJOR>(column + 8 * j, k), p.y_conjugate);
     }
 
     METHOD void multiply(Sums &sums, int slice) const
     {
-        UNROLL for (int i = 0; i < FRAGMENTS_M; i++) UNROLL for (int j = 0; j < FRAGMENTS_N; j++)
-            mma(sums[i] + 4 * j, x[slice % 2] + 2 * i, y[slice % 2][j]);
+#pragma unroll
+        for (int i = 0; i < FRAGMENTS_M; i++)
+#pragma unroll
+            for (int j = 0; j < FRAGMENTS_N; j++)
+                mma(sums[i] + 4 * j, x[slice % 2] + 2 * i, y[slice % 2][j]);
     }
 };

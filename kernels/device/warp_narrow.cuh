@@ -36,16 +36,22 @@ struct Warp {
     METHOD void load(const u8 *stage, int slice)
     {
         const int low = threadIdx.x / 8 % 2, high = threadIdx.x / 16 % 2;
-        UNROLL for (int i = 0; i < FRAGMENTS_M; i++) load_matrices<XTile, X_K_MAJOR>(
-            x[slice % 2] + 4 * i, shared_address(stage), row + 16 * i + 8 * low, 2 * slice + high);
-        UNROLL for (int j = 0; j < FRAGMENTS_N / 2; j++)
+#pragma unroll
+        for (int i = 0; i < FRAGMENTS_M; i++)
+            load_matrices<XTile, X_K_MAJOR>(x[slice % 2] + 4 * i, shared_address(stage),
+                                            row + 16 * i + 8 * low, 2 * slice + high);
+#pragma unroll
+        for (int j = 0; j < FRAGMENTS_N / 2; j++)
             load_matrices<YTile, Y_K_MAJOR>(y[slice % 2] + 4 * j, shared_address(stage) + XTile::BYTES,
                                             column + 16 * j + 8 * high, 2 * slice + low);
     }
 
     METHOD void multiply(Sums &sums, int slice) const
     {
-        UNROLL for (int i = 0; i < FRAGMENTS_M; i++) UNROLL for (int j = 0; j < FRAGMENTS_N; j++)
-            mma(sums[i] + 4 * j, x[slice % 2] + 4 * i, y[slice % 2] + 2 * j);
+#pragma unroll
+        for (int i = 0; i < FRAGMENTS_M; i++)
+#pragma unroll
+            for (int j = 0; j < FRAGMENTS_N; j++)
+                mma(sums[i] + 4 * j, x[slice % 2] + 4 * i, y[slice % 2] + 2 * j);
     }
 };

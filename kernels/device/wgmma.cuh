@@ -95,8 +95,8 @@ template <int pending> INLINE void wgmma_wait()
 // Keeps the compiler from moving uses of the accumulators across a wait or a fence.
 template <class T, int count> INLINE void pin(T (&sums)[count])
 {
-    UNROLL for (int i = 0; i < count; i++)
-    {
+#pragma unroll
+    for (int i = 0; i < count; i++) {
         if constexpr (is_same<T, f32>)
             asm volatile("" : "+f"(sums[i])::"memory");
         else
