@@ -10,8 +10,9 @@ import pytest
 import safetensors.numpy
 from numpy.lib import format as npy
 
-from support.arrays import TYPES, assert_product, check_file_product, multiply, random_array, save
+from support.arrays import assert_product, check_file_product, multiply, random_array, save
 from support.daemon import kctl
+from support.service import TYPES
 
 SMALL = ("--m=33", "--n=70", "--k=19")
 

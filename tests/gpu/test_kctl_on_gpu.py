@@ -2,7 +2,8 @@
 
 import pytest
 
-from support.arrays import TYPES, check_file_product
+from support.arrays import check_file_product
+from support.service import TYPES
 
 
 def test_ones_give_1024_and_a_restart_compiles_nothing(start_daemon):
