@@ -57,6 +57,11 @@ def test_known_faults_of_matrix_multiplies_are_absent(check, suite):
     assert passed(check(suite), "suite")[suite] > 0
 
 
+def test_a_random_sweep_passes_without_wgmma(check, hopper):
+    output = check("--target=9.0", "--problems=800", "--variants=100", "sweep")
+    assert reached(output, "family") >= {"sm80 data_parallel", "sm80 slices"}
+
+
 @pytest.mark.parametrize("older", ["9.0", "8.0+PTX", "7.5+PTX"])
 def test_older_targets_are_right(check, hopper, older):
     families = reached(check("--target", older, "sample"), "family")
