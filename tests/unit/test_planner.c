@@ -1,0 +1,342 @@
+/* Any valid problem gets a plan that its GPU can launch and that stays inside its operands and workspace. */
+#include "tests/unit/planner_support.h"
+
+#include "kernels/device/params.h"
+#include "kernels/plan/spec.h"
+#include "proto/request.h"
+
+struct trial {
+    struct problem problem;
+    struct gpu gpu;
+    struct plan_limits limits;
+    struct plan plan;
+    int laid_out[FAMILY_COUNT];
+};
+
+static struct trial trial;
+
+static void draw(int side_bits, int k_bits, int batch_bits)
+{
+    trial.problem = any_problem(side_bits, k_bits, batch_bits);
+    trial.gpu = any_gpu();
+    trial.limits = (struct plan_limits){.max_sms = any_max_sms(&trial.gpu)};
+    set_subject(&trial.problem, &trial.gpu, trial.limits.max_sms, "the planner's choice");
+}
+
+/* Workspace areas are laid end to end, so each reaches as far as the next address that the plan uses. */
+static uint64_t room_at(const struct plan_patch *patch)
+{
+    if (patch->source != PLAN_WORKSPACE)
+        return (uint64_t)problem_operand_bytes(&trial.problem, patch->source) - patch->offset;
+    uint64_t end = trial.plan.workspace_bytes;
+    for (uint32_t i = 0; i < trial.plan.launch_count; i++)
+        for (uint32_t j = 0; j < trial.plan.launches[i].patch_count; j++) {
+            const struct plan_patch *other = &trial.plan.launches[i].patches[j];
+            if (other->source == PLAN_WORKSPACE && other->offset > patch->offset && other->offset < end)
+                end = other->offset;
+        }
+    require(patch->offset < end && patch->offset % PLAN_WORKSPACE_ALIGNMENT == 0);
+    return end - patch->offset;
+}
+
+static uint64_t room_for(const struct plan_launch *launch, size_t field)
+{
+    for (uint32_t i = 0; i < launch->patch_count; i++)
+        if (launch->patches[i].kind == PATCH_POINTER && launch->patches[i].at == field)
+            return room_at(&launch->patches[i]);
+    return 0;
+}
+
+/* The driver's rules for cuTensorMapEncodeTiled, and the last byte that the map reaches. */
+static void check_map(const struct plan_patch *patch)
+{
+    const struct tensor_map *map = &patch->map;
+    const uint64_t size = map->data_type == 0 ? 1 : map->data_type == 1 ? 2 : map->data_type == 4 ? 8 : 4;
+    uint64_t reach = map->extents[0] * size;
+    for (uint32_t i = 0; i < map->rank; i++) {
+        require(map->extents[i] >= 1 && map->extents[i] <= INT32_MAX && map->box[i] >= 1 &&
+                map->box[i] <= 256);
+        require(i == 0 || (map->strides[i - 1] % 16 == 0 && map->strides[i - 1] < UINT64_C(1) << 40));
+        reach += i ? (map->extents[i] - 1) * map->strides[i - 1] : 0;
+    }
+    require(map->box[0] * size % 16 == 0 && (!map->swizzle || map->box[0] * size <= 16U << map->swizzle));
+    require(reach <= room_at(patch));
+}
+
+static void check_repack(const struct plan_launch *launch, const struct kernel_spec *spec)
+{
+    struct repack_params params;
+    memcpy(&params, launch->parameters, sizeof params);
+    for (size_t i = 0; i < COUNT(params.jobs); i++) {
+        const struct repack_job *job = &params.jobs[i];
+        if (job->tiles == 0)
+            continue;
+        const uint64_t per_batch = (uint64_t)job->tiles_across * job->tiles_down,
+                       batches = job->tiles / per_batch;
+        const uint64_t copies = (spec->form == FORM_SPLIT ? SPLIT_PARTS : 1) * (job->embed ? 2 : 1);
+        require(job->tiles % per_batch == 0 && (batches == 1 || batches == (uint64_t)trial.problem.batch));
+        require(batches * copies * job->lines * job->pitch <=
+                room_for(launch, offsetof(struct repack_params, jobs[0].to) + i * sizeof *job));
+    }
+}
+
+static void check_stream_k(const struct plan_launch *launch, const struct kernel_spec *spec)
+{
+    struct sm90_params params;
+    memcpy(&params, launch->parameters, sizeof params);
+    const uint64_t blocks = (uint64_t)params.gemm.schedule.sharing_units * launch->cluster;
+    require(launch->grid[0] == params.gemm.schedule.units * launch->cluster);
+    require(2 * blocks * spec->tile_m * spec->tile_n * 4 <=
+            room_for(launch, offsetof(struct sm90_params, partials)));
+    require(blocks * spec_geometry(spec).warps_m * 8 <=
+            room_for(launch, offsetof(struct sm90_params, counters)));
+}
+
+static void check_reduction(const struct plan_launch *launch, const struct kernel_spec *spec)
+{
+    struct reduce_params params;
+    memcpy(&params, launch->parameters, sizeof params);
+    require((uint64_t)params.elements * params.slices * dtype_bytes(spec->input) <=
+            room_for(launch, offsetof(struct reduce_params, partials)));
+}
+
+static void check_launch(const struct plan_launch *launch)
+{
+    const int max_sms = trial.limits.max_sms;
+    struct kernel_spec spec;
+    require_ok(spec_parse(launch->kernel, &spec));
+    require_ok(kernel_fits(launch->kernel, &trial.gpu));
+    require(launch->grid[0] >= 1 && launch->grid[0] <= INT32_MAX && launch->grid[0] % launch->cluster == 0);
+    require(max_sms == 0 || max_sms >= trial.gpu.sm_count || launch->grid[0] <= (uint32_t)max_sms);
+    require(launch->block[0] <= 1024 && launch->shared_bytes <= (uint32_t)trial.gpu.shared_per_block);
+    require(!launch->dependent || trial.gpu.target_sm >= 90);
+    for (uint32_t i = 0; i < launch->patch_count; i++)
+        if (launch->patches[i].kind == PATCH_TENSOR_MAP)
+            check_map(&launch->patches[i]);
+    if (spec.family == FAMILY_REPACK)
+        check_repack(launch, &spec);
+    else if (spec.family == FAMILY_REDUCE)
+        check_reduction(launch, &spec);
+    else if (spec.stream_k)
+        check_stream_k(launch, &spec);
+    trial.laid_out[spec.family]++;
+}
+
+static void check_plan(const struct choice *choice)
+{
+    require_ok(planner_lay_out(&trial.problem, &trial.gpu, &trial.limits, choice, &trial.plan));
+    set_subject(&trial.problem, &trial.gpu, trial.limits.max_sms, trial.plan.kernel);
+    require_ok(plan_validate(&trial.plan, &trial.problem));
+    for (int id = 0; id < OPERAND_COUNT; id++) {
+        require(trial.plan.alignment[id] <= (uint32_t)trial.problem.operands[id].alignment);
+        require((trial.plan.alignment[id] != 0) == problem_uses(&trial.problem, id));
+    }
+    for (uint32_t i = 0; i < trial.plan.launch_count; i++)
+        check_launch(&trial.plan.launches[i]);
+}
+
+static void any_problem_gets_a_sound_plan_on_any_gpu(void **state)
+{
+    (void)state;
+    for (int round = 0; round < 6000; round++) {
+        if (round % 4)
+            draw(14, 16, 8);
+        else
+            draw(31, 31, 31);
+        check_plan(NULL);
+    }
+    for (int family = 0; family < FAMILY_OCCUPANCY; family++)
+        assert_true(trial.laid_out[family] > 0);
+}
+
+static void check_candidate(const struct candidate *candidate, const char *refusal, void *least)
+{
+    set_subject(&trial.problem, &trial.gpu, trial.limits.max_sms, candidate->choice.kernel);
+    if (refusal) {
+        require(refusal[0]);
+        return;
+    }
+    require(candidate->microseconds > 0 && candidate->microseconds >= *(const double *)least);
+    check_plan(&candidate->choice);
+    require(strcmp(trial.plan.kernel, candidate->choice.kernel) == 0);
+}
+
+static void every_candidate_lays_out_and_none_beats_the_choice(void **state)
+{
+    (void)state;
+    for (int round = 0; round < 500; round++) {
+        draw(14, 18, 6);
+        struct candidate chosen;
+        require_ok(planner_choose(&trial.problem, &trial.gpu, &trial.limits, NULL, &chosen));
+        planner_candidates(&trial.problem, &trial.gpu, &trial.limits, check_candidate, &chosen.microseconds);
+    }
+}
+
+/* Tuning stores a choice, and the worker plans from it. */
+static void a_stored_choice_gives_the_same_launches(void **state)
+{
+    (void)state;
+    static struct plan first;
+    for (int round = 0; round < 500; round++) {
+        draw(14, 18, 6);
+        struct candidate chosen;
+        require_ok(planner_choose(&trial.problem, &trial.gpu, &trial.limits, NULL, &chosen));
+        require_ok(planner_lay_out(&trial.problem, &trial.gpu, &trial.limits, NULL, &first));
+        check_plan(&chosen.choice);
+        require(first.launch_count == trial.plan.launch_count &&
+                first.workspace_bytes == trial.plan.workspace_bytes);
+        for (uint32_t i = 0; i < first.launch_count; i++)
+            require(strcmp(first.launches[i].kernel, trial.plan.launches[i].kernel) == 0 &&
+                    first.launches[i].grid[0] == trial.plan.launches[i].grid[0]);
+    }
+}
+
+static void with_nothing_to_multiply_only_the_epilogue_runs(void **state)
+{
+    (void)state;
+    for (int round = 0; round < 300; round++) {
+        draw(10, 10, 4);
+        trial.problem.k *= round % 3 != 0;
+        trial.problem.alpha[0] = round % 3 != 1;
+        trial.problem.m *= round % 3 != 2;
+        require_ok(problem_validate(&trial.problem));
+        check_plan(NULL);
+        require(trial.plan.launch_count == (trial.problem.m ? 1 : 0) && trial.plan.workspace_bytes == 0);
+    }
+}
+
+static void a_choice_that_cannot_run_says_why(void **state)
+{
+    (void)state;
+    static const struct {
+        struct choice choice;
+        int max_sms;
+        const char *why;
+    } cases[] = {
+        {{.kernel = "sm90_f16_rc_f16_128x128x64_1x1_s4"}, 0, "another type"},
+        {{.kernel = "sm90_bf16_rc_f32_128x128x64_1x1_s4"}, 0, "output type"},
+        {{.kernel = "sm90_bf16_rc_bf16_128x128x64_4x4_s4_stream_k"}, 15, "more SMs than are allowed"},
+        {{.kernel = "sm90_bf16_rc_bf16_128x128x64_1x1_s4", .slices = 3}, 0, "fewer steps than slices"},
+        {{.kernel = "repack_copy_2"}, 0, "helper"},
+        {{.slices = CHOICE_SLICES_MAX + 1}, 0, "the most is"},
+        {{.swizzle = -1}, 0, "swizzle"},
+    };
+    const struct gpu gpu = gpu_nominal(90, HOPPER_FEATURES);
+    struct problem problem = problem_make(GEMMD_BF16, 8, 8192, 128);
+    assert_int_equal(problem_validate(&problem), GEMMD_OK);
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        const struct plan_limits limits = {.max_sms = cases[i].max_sms};
+        assert_int_not_equal(planner_lay_out(&problem, &gpu, &limits, &cases[i].choice, &trial.plan),
+                             GEMMD_OK);
+        assert_mentions(error_message(), cases[i].why);
+    }
+}
+
+static void require_round_trip(const char *name)
+{
+    struct kernel_spec spec;
+    struct kernel_recipe recipe;
+    char again[KERNEL_NAME_MAX];
+    require_ok(spec_parse(name, &spec));
+    require_ok(kernel_recipe(name, &recipe));
+    spec_name(&spec, again);
+    require(strcmp(name, again) == 0 && recipe.define_count <= RECIPE_DEFINES_MAX);
+}
+
+/* An edit may happen to spell another kernel, but never a second name for one. */
+static void check_name_and_its_typos(const char *name, void *gpu)
+{
+    static const char letters[] = "0123456789_xrcsf -;";
+    snprintf(subject, sizeof subject, "%s", name);
+    require_round_trip(name);
+    require_ok(kernel_fits(name, gpu));
+    for (int round = 0; round < 8; round++) {
+        const int at = (int)below((int64_t)strlen(name)), added = (int)below(2), dropped = (int)below(2);
+        snprintf(subject, sizeof subject, "%.*s%.*s%s", at, name, added, letters + below(sizeof letters - 1),
+                 name + at + dropped);
+        if (kernel_describe(subject, &(struct kernel_info){0}) == GEMMD_OK)
+            require_round_trip(subject);
+    }
+}
+
+static void each_kernel_has_exactly_one_name(void **state)
+{
+    (void)state;
+    struct gpu gpus[] = {gpu_nominal(90, HOPPER_FEATURES), gpu_nominal(86, FEATURE_MMA_F16 | FEATURE_MMA),
+                         gpu_nominal(75, FEATURE_MMA_F16), gpu_nominal(61, 0)};
+    for (size_t i = 0; i < COUNT(gpus); i++)
+        for (enum catalogue_part part = CATALOGUE_COMMON; part <= CATALOGUE_ALL; part++)
+            catalogue_list(&gpus[i], part, check_name_and_its_typos, &gpus[i]);
+}
+
+static void text_that_names_no_kernel_is_refused(void **state)
+{
+    (void)state;
+    char endless[4 * KERNEL_NAME_MAX] = "sm90_";
+    memset(endless + 5, '1', sizeof endless - 6);
+    const char *const names[] = {
+        "",
+        "sm90",
+        endless,
+        "SM90_bf16_rc_bf16_128x128x64_1x1_s4",
+        "sm90_bf16_rc_bf16_0128x128x64_1x1_s4",
+        "sm90_bf16_rc_bf16_128x128x32_1x1_s4",
+        "sm90_bf16_rc_bf16_0x0x64_0x0_s0",
+        "sm90_bf16_rc_bf16_128x128x64_3x1_s4",
+        "sm90_bf16_rc_bf16_128x128x64_1x1_s16",
+        "sm90_bf16_rc_bf16_128x128x64_1x1_s4_by0",
+        "sm90_bf16_rc_bf16_4294967424x128x64_1x1_s4",
+        "sm90_bf16_rc_bf16_128x128x64_1x1_s4_relu_swap",
+        "sm90_bf16_rc_bf16_128x128x64_1x1_s4 -DX=1",
+        "sm80_s32_rc_s32_64x64x32_s3",
+        "portable_cf32_cf32_16x16x16_relu",
+        "repack_copy_3",
+    };
+    struct kernel_recipe recipe;
+    for (size_t i = 0; i < COUNT(names); i++)
+        if (kernel_recipe(names[i], &recipe) == GEMMD_OK)
+            fail_msg("'%s' was taken", names[i]);
+}
+
+static void assert_key(struct problem problem, const char *expected)
+{
+    char key[TUNING_KEY_MAX];
+    assert_int_equal(problem_validate(&problem), GEMMD_OK);
+    planner_tuning_key(&problem, key);
+    assert_string_equal(key, expected);
+}
+
+/* Users' tuning is stored under these texts. */
+static void the_tuning_key_never_changes(void **state)
+{
+    (void)state;
+    struct problem plain = problem_make(GEMMD_BF16, 8, 8192, 128), rich = problem_make(GEMMD_F32, 3, 5, 7);
+    plain.alpha[0] = 3;
+    plain.precision = GEMMD_PRECISION_TF32;
+    plain.operands[OPERAND_B].layout = GEMMD_COLUMN_MAJOR;
+    assert_key(plain, "8x8192x128x1 bf16:row:column bf16:row c=none bias=none scaled=0 none precision=0");
+    rich.batch = 2;
+    rich.beta[0] = 1;
+    rich.activation = GEMMD_GELU_TANH;
+    rich.precision = GEMMD_PRECISION_TF32;
+    rich.operands[OPERAND_C].type = GEMMD_F16;
+    rich.operands[OPERAND_BIAS].type = rich.operands[OPERAND_SCALE_B].type = GEMMD_F32;
+    rich.operands[OPERAND_D].layout = GEMMD_COLUMN_MAJOR;
+    rich.operands[OPERAND_D].batch_stride = 15;
+    assert_key(rich, "3x5x7x2 f32:row+:row+ f32:column+ c=f16 bias=f32 scaled=1 gelu_tanh precision=1");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(any_problem_gets_a_sound_plan_on_any_gpu),
+        cmocka_unit_test(every_candidate_lays_out_and_none_beats_the_choice),
+        cmocka_unit_test(a_stored_choice_gives_the_same_launches),
+        cmocka_unit_test(with_nothing_to_multiply_only_the_epilogue_runs),
+        cmocka_unit_test(a_choice_that_cannot_run_says_why),
+        cmocka_unit_test(each_kernel_has_exactly_one_name),
+        cmocka_unit_test(text_that_names_no_kernel_is_refused),
+        cmocka_unit_test(the_tuning_key_never_changes),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
