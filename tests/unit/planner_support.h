@@ -13,6 +13,9 @@
 
 enum { HOPPER_FEATURES = FEATURE_MMA_F16 | FEATURE_MMA | FEATURE_WGMMA };
 
+/* Past this, which no GPU holds, the planner may refuse a product for its count of tiles. */
+#define OUTPUT_ELEMENTS_MAX (INT64_C(1) << 36)
+
 static uint64_t seed = 1;
 static char subject[512]; /* what is being checked, for a failure's message */
 
@@ -90,7 +93,7 @@ static inline struct problem any_problem(int side_bits, int k_bits, int batch_bi
             vary_epilogue(&problem);
         for (int id = OPERAND_A; id <= OPERAND_D; id++)
             vary_matrix(&problem, id);
-        if (problem_validate(&problem) == GEMMD_OK)
+        if (problem_validate(&problem) == GEMMD_OK && m * n * problem.batch <= OUTPUT_ELEMENTS_MAX)
             return problem;
     }
 }

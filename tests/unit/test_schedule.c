@@ -14,7 +14,7 @@ struct span {
 };
 
 struct tally {
-    const struct schedule *s;
+    struct schedule schedule;
     unsigned rows, columns;
     struct span spans[TILES_MAX];
     bool slot_taken[2 * UNITS_MAX];
@@ -29,7 +29,7 @@ static struct span *span_at(struct tally *tally, unsigned output, unsigned row, 
 /* What partials.cuh relies on for a tile that several units share. */
 static void check_part(struct tally *tally, unsigned unit, const struct work *work)
 {
-    const struct schedule *s = tally->s;
+    const struct schedule *s = &tally->schedule;
     require(work->tile < s->shared_tiles && unit < s->sharing_units && s->sharing_units <= UNITS_MAX);
     require(schedule_owner(s, work->tile, work->step_begin) == unit);
     require(schedule_owner(s, work->tile, work->step_end - 1) == unit);
@@ -49,7 +49,7 @@ static void check_part(struct tally *tally, unsigned unit, const struct work *wo
 
 static void record(struct tally *tally, unsigned unit, const struct work *work)
 {
-    const struct schedule *s = tally->s;
+    const struct schedule *s = &tally->schedule;
     require(work->row < tally->rows && work->column < tally->columns);
     require(work->output < s->tiles / (tally->rows * tally->columns) &&
             work->batch == work->output / s->slices);
@@ -67,7 +67,7 @@ static void check_cover(const struct schedule *s, unsigned rows, unsigned column
 {
     static struct tally tally;
     require(s->tiles == rows * columns * batches * s->slices && s->tiles <= TILES_MAX && s->units > 0);
-    tally.s = s;
+    tally.schedule = *s;
     tally.rows = rows;
     tally.columns = columns;
     memset(tally.spans, 0, s->tiles * sizeof *tally.spans);
