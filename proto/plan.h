@@ -10,7 +10,7 @@ enum {
     KERNEL_NAME_MAX = 128, /* with the terminator */
     PLAN_LAUNCHES_MAX = 8,
     PLAN_PATCHES_MAX = 24,
-    PLAN_PARAMETER_BYTES_MAX = 1024,
+    PLAN_PARAMETER_BYTES_MAX = 2048,
     PLAN_WORKSPACE_ALIGNMENT = 256,
     PLAN_WORKSPACE = 15, /* a patch source, beside enum operand_id */
     TENSOR_MAP_RANK_MAX = 5

@@ -28,11 +28,12 @@ INLINE void mma(f64 &a, f64 &b, f64 &c, f64 &d, Line<f64, depth> upper, Line<f64
         DOUBLE_MMA("m16n8k16", "{%4, %5, %6, %7, %8, %9, %10, %11}, {%12, %13, %14, %15}", ROWS(0), ROWS(1),
                    ROWS(2), ROWS(3), "d"(y.at[0]), "d"(y.at[1]), "d"(y.at[2]), "d"(y.at[3]));
 #else
-    static_assert(depth == 1, "before 9.0 there is one shape");
-    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%4}, {%6}, {%0, %1};"
-        "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%2, %3}, {%5}, {%6}, {%2, %3};"
-        : "+d"(a), "+d"(b), "+d"(c), "+d"(d)
-        : ROWS(0), "d"(y.at[0]));
+#pragma unroll
+    for (int k = 0; k < depth; k++)
+        asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%4}, {%6}, {%0, %1};"
+            "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%2, %3}, {%5}, {%6}, {%2, %3};"
+            : "+d"(a), "+d"(b), "+d"(c), "+d"(d)
+            : ROWS(k), "d"(y.at[k]));
 #endif
 }
 
@@ -47,23 +48,22 @@ template <int depth> INLINE void mma(f64 *sums, const Line<f64, depth> *x, Line<
     mma(sums[0], sums[1], sums[2], sums[3], x[0], x[1], y);
 }
 
-template <int depth>
-INLINE Line<f64, depth> part_of(Line<cf64, depth> line, bool imaginary, bool negate = false)
-{
-    Line<f64, depth> part;
-#pragma unroll
-    for (int k = 0; k < depth; k++)
-        part.at[k] = negated_if(imaginary ? line.at[k].im : line.at[k].re, negate);
-    return part;
-}
-
+// As a real multiply, with the parts of each k as two k. Eight rows of X become sixteen, of which the upper
+// give real parts and the lower imaginary ones, so that Y is used just as it was loaded.
 template <int depth> INLINE void mma(cf64 *sums, const Line<cf64, depth> *x, Line<cf64, depth> y)
 {
 #pragma unroll
-    for (int imaginary = 0; imaginary < 2; imaginary++) {
-        const auto upper = part_of(x[0], imaginary), lower = part_of(x[1], imaginary);
-        mma(sums[0].re, sums[1].re, sums[2].re, sums[3].re, upper, lower, part_of(y, imaginary, imaginary));
-        mma(sums[0].im, sums[1].im, sums[2].im, sums[3].im, upper, lower, part_of(y, !imaginary));
+    for (int half = 0; half < 2; half++) {
+        Line<f64, 2 * depth> upper, lower, parts;
+#pragma unroll
+        for (int k = 0; k < depth; k++) {
+            const cf64 z = x[half].at[k];
+            upper.at[2 * k] = z.re, upper.at[2 * k + 1] = negated_if(z.im, true);
+            lower.at[2 * k] = z.im, lower.at[2 * k + 1] = z.re;
+            parts.at[2 * k] = y.at[k].re, parts.at[2 * k + 1] = y.at[k].im;
+        }
+        cf64 *row = sums + 2 * half;
+        mma(row[0].re, row[1].re, row[0].im, row[1].im, upper, lower, parts);
     }
 }
 

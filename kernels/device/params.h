@@ -58,14 +58,20 @@ struct __attribute__((aligned(128))) encoded_map {
 
 enum early_operand { EARLY_NONE, EARLY_X, EARLY_Y };
 
-/* The maps have rank 3: the contiguous dimension, the other, and the batch. They replace gemm.x and gemm.y.
- */
+/* The maps have rank 3: the contiguous dimension, the other, and the batch. */
+struct operand_maps {
+    struct encoded_map whole;
+    struct encoded_map
+        edge; /* if the operand is k-major and ends within a box: the same, with a box that ends there */
+};
+
 struct sm90_params {
-    struct encoded_map x_map, y_map, out_map;
+    struct operand_maps x, y; /* instead of gemm.x and gemm.y */
+    struct encoded_map out_map;
     struct gemm_params gemm;
-    int out_mapped;               /* else rows of Out are copied one by one, at any alignment */
-    int early;                    /* enum early_operand: may be read while the previous kernel runs */
-    int x_read_once, y_read_once; /* so it should be the first to leave L2 */
+    bool out_mapped;               /* else rows of Out are copied one by one, at any alignment */
+    bool x_read_once, y_read_once; /* so it should be the first to leave L2 */
+    unsigned char early;           /* enum early_operand: may be read while the previous kernel runs */
     unsigned long long partials, counters, nonce; /* for stream-K */
 };
 

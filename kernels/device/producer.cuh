@@ -4,22 +4,42 @@
 
 constexpr int MAPPED = sizeof(STORED) == 16 ? 2 : 1; // tensor maps have no 16-byte element
 
+// TMA takes about ten clocks to fill a row past the edge with zeros, and no stored result needs such rows, so
+// they are left out. Not so in a square cluster: there a block's peers are not each other's, and only its
+// loads keep them from arriving on its barriers a lap early.
+constexpr bool TRIMS = CLUSTER_M == 1 || CLUSTER_N == 1;
+
 // Loads one operand's tiles. Each of the `sharers` blocks that need a tile loads a piece of it for all of
 // them.
 template <bool k_major, int rows, int sharers> struct Loader {
-    const encoded_map &map;
+    static constexpr int BOXES = k_major ? PARTS : rows / TILE_K, BOX_LINES = k_major ? rows : TILE_K;
+    static constexpr int PIECE_LINES = BOX_LINES / sharers;
+    const operand_maps &maps;
+    int all_rows;
     u32 piece;
     u16 blocks;
     bool read_once;
 
+    // That a stage gets, from all the sharers.
+    METHOD u32 bytes(int row) const
+    {
+        constexpr int GRAIN = k_major ? 1 : TILE_K;
+        const int inside = TRIMS ? max(0, min(rows, all_rows - row)) : rows;
+        return (inside + GRAIN - 1) / GRAIN * GRAIN * PARTS * LINE_BYTES;
+    }
+
     METHOD void load(u32 to, u32 barrier, int batch, int row, int step) const
     {
-        constexpr int BOXES = k_major ? PARTS : rows / TILE_K, BOX_LINES = k_major ? rows : TILE_K;
-        const int line = piece * (BOX_LINES / sharers), k = step * TILE_K;
+        const int line = piece * PIECE_LINES, k = step * TILE_K;
 #pragma unroll
         for (int i = 0; i < BOXES; i++) {
-            const Box box = k_major ? Box{k * MAPPED, row + line, batch + i}
-                                    : Box{(row + TILE_K * i) * MAPPED, k + line, batch};
+            const int first = row + (k_major ? line : TILE_K * i);
+            if (TRIMS && first >= all_rows)
+                break;
+            const encoded_map &map =
+                TRIMS && k_major && first + PIECE_LINES > all_rows ? maps.edge : maps.whole;
+            const Box box =
+                k_major ? Box{k * MAPPED, first, batch + i} : Box{first * MAPPED, k + line, batch};
             const u32 at = to + (i * BOX_LINES + line) * LINE_BYTES;
             if (sharers > 1)
                 multicast_box(map, box, at, barrier, read_once, blocks);
@@ -27,23 +47,29 @@ template <bool k_major, int rows, int sharers> struct Loader {
                 load_box(map, box, at, barrier, read_once);
         }
     }
+
+    METHOD void prefetch() const
+    {
+        prefetch_map(maps.whole);
+        if (TRIMS && k_major && all_rows % PIECE_LINES)
+            prefetch_map(maps.edge);
+    }
 };
 
 struct Producer {
+    static constexpr u32 COLUMN_OF_BLOCKS = (1 << CLUSTER_M) - 1,
+                         ROW_OF_BLOCKS = ((1 << MULTICAST) - 1) / COLUMN_OF_BLOCKS;
     const sm90_params &p;
     Tiles &tiles;
     const Ring start;
-    Loader<X_K_MAJOR, TILE_M, CLUSTER_N> x;
-    Loader<Y_K_MAJOR, TILE_N, CLUSTER_M> y;
+    const Loader<X_K_MAJOR, TILE_M, CLUSTER_N> x{p.x, p.gemm.x_rows, tiles.rank_n,
+                                                 u16(ROW_OF_BLOCKS << tiles.rank_m), p.x_read_once};
+    const Loader<Y_K_MAJOR, TILE_N, CLUSTER_M> y{
+        p.y, p.gemm.y_rows, tiles.rank_m, u16(COLUMN_OF_BLOCKS << tiles.rank_n * CLUSTER_M), p.y_read_once};
 
-    METHOD Producer(const sm90_params &params, Tiles &work, Ring stages)
-        : p(params), tiles(work),
-          start(stages), x{p.x_map, tiles.rank_n,
-                           u16(((1 << MULTICAST) - 1) / ((1 << CLUSTER_M) - 1) << tiles.rank_m),
-                           p.x_read_once != 0},
-          y{p.y_map, tiles.rank_m, u16(((1 << CLUSTER_M) - 1) << tiles.rank_n * CLUSTER_M),
-            p.y_read_once != 0}
+    METHOD void expect(const Ring &to) const
     {
+        barrier_expect(to.full(), x.bytes(tiles.row()) + y.bytes(tiles.column()));
     }
 
     METHOD void load(const Ring &to, u32 step, bool load_x, bool load_y) const
@@ -55,13 +81,15 @@ struct Producer {
                    tiles.column(), step);
     }
 
-    // Starts a constant operand into the first stages while the previous kernel still runs.
+    // While the previous kernel still runs: fetches the maps, and starts a constant operand into the first
+    // stages.
     METHOD void begin(u32 early) const
     {
+        x.prefetch(), y.prefetch();
         Ring ring = start;
 #pragma unroll 1
         for (u32 i = 0; i < early; i++, ring.advance()) {
-            barrier_expect(ring.full(), STAGE_BYTES);
+            expect(ring);
             load(ring, tiles.now.step_begin + i, p.early == EARLY_X, p.early == EARLY_Y);
         }
     }
@@ -76,7 +104,7 @@ struct Producer {
 #pragma unroll 1
             for (u32 step = tiles.now.step_begin; step < tiles.now.step_end; step++, ring.advance()) {
                 barrier_wait(ring.empty(), ring.parity ^ 1);
-                barrier_expect(ring.full(), STAGE_BYTES);
+                expect(ring);
                 load(ring, step, true, true);
             }
     }

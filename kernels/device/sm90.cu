@@ -17,8 +17,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     const bool produces = warp == MATH_WARPS;
 
     if (produces && elected()) {
-        prefetch_map(p.x_map);
-        prefetch_map(p.y_map);
         if (!DIRECT && p.out_mapped)
             prefetch_map(p.out_map);
         for (int stage = 0; stage < STAGES; stage++) {
@@ -36,9 +34,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         if (MOVES_REGISTERS)
             asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(MATH_WARPS == 8 ? 40 : 32));
         Tiles tiles(p.gemm.schedule);
-        const Producer producer(p, tiles, ring);
+        const Producer producer{p, tiles, ring};
         const u32 early = p.early != EARLY_NONE && tiles.more ? min(tiles.steps(), STAGES) : 0;
-        if (produces && early && elected())
+        if (produces && elected())
             producer.begin(early);
         await_previous_kernel();
         if (PARTS > 1 && !gate_is_open(p.gemm.gate))

@@ -205,7 +205,7 @@ static int context_sm_count(int device_sm_count)
 
 gemmd_status launch_describe_gpu(struct gpu *gpu)
 {
-    int major = 0, minor = 0, sm_count = 0, l2_bytes = 0;
+    int major = 0, minor = 0, sm_count = 0, l2_bytes = 0, memory_khz = 0, memory_bits = 0;
     const struct {
         CUdevice_attribute attribute;
         int *value;
@@ -214,6 +214,8 @@ gemmd_status launch_describe_gpu(struct gpu *gpu)
         {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, &minor},
         {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &sm_count},
         {CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, &l2_bytes},
+        {CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, &memory_khz},
+        {CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, &memory_bits},
         {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, &gpu->shared_per_block},
         {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, &gpu->shared_per_sm},
     };
@@ -224,6 +226,7 @@ gemmd_status launch_describe_gpu(struct gpu *gpu)
     gpu->cc = major * 10 + minor;
     gpu->sm_count = context_sm_count(sm_count);
     gpu->l2_bytes = l2_bytes;
+    gpu->memory_gbs = (int)((int64_t)memory_khz * 2 * memory_bits / 8 / 1000000); /* two transfers a clock */
     return GEMMD_OK;
 }
 

@@ -29,8 +29,8 @@ struct launch_arguments {
 gemmd_status launch_plan(const struct plan *plan, const CUfunction *functions,
                          const struct launch_arguments *arguments, CUstream stream);
 
-/* Fills in cc, sm_count, shared memory and L2 for the current context, which may own only some of the GPU's
- * SMs. The other fields are left as they were. */
+/* Fills in cc, sm_count, shared memory, L2 and memory rate for the current context, which may own only some
+ * of the GPU's SMs. The other fields are left as they were. */
 gemmd_status launch_describe_gpu(struct gpu *gpu);
 /* Fills in active_clusters, after launch_describe_gpu. `occupancy` is the loaded KERNEL_OCCUPANCY. Does
  * nothing unless the features include FEATURE_WGMMA. */

@@ -18,7 +18,8 @@ static const double cost_constants[] = {COST_CONSTANTS(COST_VALUE)};
 #endif
 #define K(name) cost_constants[COST_##name]
 
-static const double FITTED_SMS = 132;
+/* Rates of the whole GPU are those of an H100. */
+static const double FITTED_SMS = 132, FITTED_MEMORY_GBS = 3352;
 
 /* The larger of two times that overlap, and a tenth more where they are equal: no overlap is perfect. */
 static double overlap(double a, double b)
@@ -43,24 +44,25 @@ struct feed {
     double bytes;  /* of shared memory */
     double inside; /* the share of them that is within the matrix, on average */
     double spread; /* lines that do not start on 128 bytes take more requests */
-    double boxes;
+    double fill;   /* clocks that the SM takes to receive it */
 };
 
 static struct feed feed_of(const struct arrangement *a, const struct source *source, int tile_rows,
                            int cluster_side)
 {
     const struct geometry *g = &a->geometry;
-    return (struct feed){
-        .bytes = (double)tile_rows * g->tile_k * dtype_bytes(g->stored) * g->parts,
+    const double line_bytes = (double)g->tile_k * dtype_bytes(g->stored) * g->parts;
+    struct feed feed = {
+        .bytes = tile_rows * line_bytes,
         .inside = (double)source->rows / (double)round_up(source->rows, (int64_t)tile_rows * cluster_side),
-        .spread = 1 + (source->pitch % 128 ? K(OFF_LINE) : 0) + (source->pitch % 32 ? K(OFF_SECTOR) : 0),
-        .boxes = source->k_major ? g->parts : (double)tile_rows / g->tile_k};
-}
-
-static double fill_clocks(const struct feed *feed)
-{
-    const double share = feed->inside * feed->spread + (1 - feed->inside) * K(FILL_OUTSIDE);
-    return feed->bytes / 1024 * share * K(FILL_PER_KIB) + feed->boxes * K(FILL_PER_BOX);
+        .spread = 1 + (source->pitch % 128 ? K(OFF_LINE) : 0) + (source->pitch % 32 ? K(OFF_SECTOR) : 0)};
+    const double rows = (double)smaller(tile_rows, source->rows);
+    const double boxes = source->k_major ? g->parts : ceil(rows / g->tile_k);
+    const bool fills_outside = a->spec.cluster_m > 1 && a->spec.cluster_n > 1;
+    feed.fill = (rows * feed.spread + fills_outside * tile_rows * (1 - feed.inside) * K(FILL_OUTSIDE)) *
+                    line_bytes / 1024 * K(FILL_PER_KIB) +
+                boxes * K(FILL_PER_BOX);
+    return feed;
 }
 
 /* One block's step of k. */
@@ -125,7 +127,7 @@ static struct step step_of(const struct arrangement *a, const struct feed *x, co
                              .latency = K(SKINNY_LATENCY) * 32 / a->geometry.threads};
     const bool wgmma = spec->family == FAMILY_SM90 && dtype_bytes(a->geometry.stored) <= 4;
     struct step step = wgmma ? wgmma_step(a, stage_bytes) : mma_step(a, stage_bytes);
-    const double fill = fill_clocks(x) + fill_clocks(y);
+    const double fill = x->fill + y->fill;
     const double round_trip =
         K(LOAD_LATENCY) + (spec->cluster_m * spec->cluster_n > 1) * K(MULTICAST_LATENCY) + fill;
     step.busy = overlap(step.busy, fill);
@@ -192,53 +194,83 @@ static double busiest_sm_clocks(const struct arrangement *a, const struct step *
         clocks = overlap(busy + epilogue, clocks / (double)together);
     /* A block that is not persistent starts with an empty pipeline. */
     const double starts = (double)divide_up(stacked, together);
-    return clocks +
-           starts * (gather_clocks(a, x->inside) + (x->bytes + y->bytes) / 1024 * K(PROLOGUE_PER_KIB)) +
-           (starts - 1) * K(LOAD_LATENCY);
+    return clocks + starts * gather_clocks(a, x->inside) + (starts - 1) * K(LOAD_LATENCY);
 }
 
-/* A band of tiles keeps its own operand in L2 if that fits, and reads the other one through once. */
-static double memory_microseconds(const struct arrangement *a, double *megabytes)
+/* The share of the steps that stream-K takes at different k in different units, which then share no inputs.
+ */
+static double scattered_share(const struct schedule *s)
+{
+    return s->shared_tiles && s->sharing_units % s->shared_tiles ? (double)s->shared_tiles / s->tiles : 0;
+}
+
+/* In megabytes. */
+struct traffic {
+    double requested; /* by the SMs */
+    double l2;        /* after neighbouring SMs' requests for the same lines have merged */
+    double read, written;
+};
+
+static void add_traffic(const struct arrangement *a, const struct source *source, const struct feed *feed,
+                        struct traffic *traffic)
 {
     const struct schedule *s = &a->schedule;
-    const double along = source_bytes(a, s->along_m ? &a->x : &a->y),
-                 across = source_bytes(a, s->along_m ? &a->y : &a->x);
-    const double bands = (double)divide_up(s->tiles_across, s->band),
-                 matrices = (double)a->problem->batch * s->slices;
-    const double crowding = fmin(1, (along + across / bands) / matrices / (double)a->gpu->l2_bytes);
-    const double read = (along + across + K(REREAD) * crowding * crowding * (bands - 1) * along) / 1e6;
-    const double written = s->slices > 1 ? 0 : result_count(a) * dtype_bytes(a->spec.output) / 1e6;
-    *megabytes = read + written;
-    return read * K(READ_PER_MB) + written * K(WRITE_PER_MB);
+    const bool along = (source == &a->x) == (s->along_m != 0);
+    const double megabytes =
+        source_bytes(a, source) / 1e6 * (double)a->problem->batch / (double)source->side.batches;
+    const double readers = along ? s->tiles_across : s->tiles_along, scattered = scattered_share(s);
+    const double together =
+        along ? s->band : fmin(readers, ceil((double)smaller(s->units, a->gpu->sm_count) / s->band));
+    const double unmerged = K(MERGE_GROUPS) / (K(MERGE_GROUPS) + (together - 1) * (1 - scattered));
+    traffic->requested += megabytes * readers * feed->spread;
+    traffic->l2 += megabytes * readers * feed->spread * unmerged;
+
+    /* An operand is read again by each band, or by each scattered tile, if it has left L2 by then. */
+    const double live =
+        (source_bytes(a, &a->x) + source_bytes(a, &a->y)) / (double)a->problem->batch / s->slices;
+    const double crowding = fmin(1, live / (double)a->gpu->l2_bytes * K(CROWDING));
+    const double again = (along ? (double)divide_up(s->tiles_across, s->band) - 1 : 0) * K(REREAD) +
+                         scattered * (readers - 1) * K(SCATTERED);
+    traffic->read += source_bytes(a, source) / 1e6 * (1 + crowding * crowding * again);
+}
+
+static double whole_gpu_microseconds(const struct arrangement *a, const struct step *step,
+                                     const struct feed *x, const struct feed *y)
+{
+    const struct schedule *s = &a->schedule;
+    struct traffic traffic = {.written =
+                                  s->slices > 1 ? 0 : result_count(a) * dtype_bytes(a->spec.output) / 1e6};
+    add_traffic(a, &a->x, x, &traffic);
+    add_traffic(a, &a->y, y, &traffic);
+    const double slowness = a->gpu->memory_gbs ? FITTED_MEMORY_GBS / a->gpu->memory_gbs : 1;
+    const double memory = (traffic.read * K(READ_PER_MB) + traffic.written * K(WRITE_PER_MB)) * slowness;
+    const double l2 = traffic.l2 * K(L2_PER_MB) + traffic.requested * K(REQUESTED_PER_MB);
+
+    const double million_steps =
+        (double)s->tiles / s->slices * s->steps * a->spec.cluster_m * a->spec.cluster_n / 1e6;
+    const double inside = x->inside * y->inside, active = inside + (1 - inside) * K(POWER_PADDING);
+    const double power =
+        million_steps * active *
+            (step->multiply * K(POWER_MULTIPLY) + step->shared_bytes * K(POWER_SHARED_PER_MB)) +
+        traffic.l2 * K(POWER_L2_PER_MB) + (traffic.read + traffic.written) * K(POWER_MEMORY_PER_MB);
+    return overlap(memory, overlap(l2, power) * FITTED_SMS / a->gpu->sm_count);
 }
 
 static double product_microseconds(const struct arrangement *a)
 {
-    const struct kernel_spec *spec = &a->spec;
-    const struct feed x = feed_of(a, &a->x, spec->tile_m, spec->cluster_m),
-                      y = feed_of(a, &a->y, spec->tile_n, spec->cluster_n);
+    const struct feed x = feed_of(a, &a->x, a->spec.tile_m, a->spec.cluster_m);
+    const struct feed y = feed_of(a, &a->y, a->spec.tile_n, a->spec.cluster_n);
     const struct step step = step_of(a, &x, &y);
-    const double million_steps = (double)a->schedule.tiles / a->schedule.slices * a->schedule.steps *
-                                 spec->cluster_m * spec->cluster_n / 1e6;
-    const double l2_megabytes = million_steps * (x.bytes * x.inside * x.spread / spec->cluster_n +
-                                                 y.bytes * y.inside * y.spread / spec->cluster_m);
-    double memory_megabytes = 0;
-    const double memory = memory_microseconds(a, &memory_megabytes), inside = x.inside * y.inside;
-    const double power =
-        million_steps * (step.multiply * (inside + (1 - inside) * K(POWER_PADDING)) * K(POWER_MULTIPLY) +
-                         step.shared_bytes * K(POWER_SHARED_PER_MB)) +
-        l2_megabytes * K(POWER_L2_PER_MB) + memory_megabytes * K(POWER_MEMORY_PER_MB);
-    const double whole_gpu =
-        overlap(overlap(memory, l2_megabytes * K(L2_PER_MB)), power) * FITTED_SMS / a->gpu->sm_count;
+    const double sm = busiest_sm_clocks(a, &step, &x, &y) / K(CLOCKS_PER_MICROSECOND);
+    const double gpu = whole_gpu_microseconds(a, &step, &x, &y);
 
     /* Where a launch leaves room for the next one's blocks, their start is hidden. */
-    const int64_t blocks = (int64_t)a->schedule.units * a->geometry.cluster;
     const bool crowded = 2 * (int64_t)a->schedule.units > arrangement_capacity(a);
-    const double launch =
-        K(LAUNCH_MICROSECONDS) +
+    const double start =
         crowded * (K(CROWDED_MICROSECONDS) + (a->geometry.cluster > 1) * K(CLUSTER_MICROSECONDS)) +
-        (double)blocks * K(BLOCK_MICROSECONDS);
-    return launch + overlap(busiest_sm_clocks(a, &step, &x, &y) / K(CLOCKS_PER_MICROSECOND), whole_gpu);
+        (double)a->schedule.units * a->geometry.cluster * K(BLOCK_MICROSECONDS);
+    const double tail = (x.bytes + y.bytes) / 1024 * K(TAIL_PER_KIB) / K(CLOCKS_PER_MICROSECOND);
+    return K(LAUNCH_MICROSECONDS) + start + tail + overlap(sm, gpu) + fmin(sm, gpu) * K(UNHIDDEN);
 }
 
 static double repack_microseconds(const struct arrangement *a, const struct source *source)

@@ -151,9 +151,11 @@ static struct tensor_map map_of(int size, const int64_t extents[3], int64_t pitc
 }
 
 /* A box is one block's piece of a tile that `sharers` blocks load together. */
-static struct tensor_map source_map(const struct arrangement *a, const struct source *source, int tile_rows,
-                                    int sharers)
+static void map_source(struct builder *builder, const struct arrangement *a, const struct source *source,
+                       struct location location, const struct operand_maps *maps)
 {
+    const int tile_rows = source == &a->x ? a->spec.tile_m : a->spec.tile_n;
+    const int sharers = source == &a->x ? a->spec.cluster_n : a->spec.cluster_m;
     const int size = dtype_bytes(a->geometry.stored), tile_k = a->geometry.tile_k;
     const int mapped = size > 8 ? 2 : 1; /* there is no 16-byte element */
     const int64_t extents[3] = {(source->k_major ? a->k : source->rows) * mapped, lines_of(a, source),
@@ -163,7 +165,10 @@ static struct tensor_map source_map(const struct arrangement *a, const struct so
                (source->k_major ? tile_rows : tile_k) / sharers);
     if (a->spec.tf32)
         map.data_type = MAP_TF32; /* rounds as it loads, where the tensor cores would truncate */
-    return map;
+    builder_map(builder, &maps->whole, location, &map);
+    map.box[1] = (uint32_t)(source->rows % map.box[1]);
+    if (source->k_major && map.box[1])
+        builder_map(builder, &maps->edge, location, &map);
 }
 
 static void map_out(struct layout *layout, const struct arrangement *a, struct sm90_params *params)
@@ -173,7 +178,7 @@ static void map_out(struct layout *layout, const struct arrangement *a, struct s
     const int64_t extents[3] = {a->y.rows, a->x.rows, a->problem->batch * a->schedule.slices};
     const struct tensor_map map = map_of(size / a->geometry.expansion, extents, out->row_stride * size,
                                          out->batch_stride * size, a->geometry.strip_bytes, 16);
-    params->out_mapped = 1;
+    params->out_mapped = true;
     builder_map(&layout->builder, &params->out_map,
                 a->schedule.slices > 1 ? layout->slices : (struct location){OPERAND_D, 0}, &map);
 }
@@ -199,10 +204,8 @@ static void add_sm90(struct layout *layout, const struct arrangement *a)
     struct sm90_params params = {0};
     builder_begin(builder, spec, &params);
     describe_product(layout, a, &params.gemm);
-    const struct tensor_map x = source_map(a, &a->x, spec->tile_m, spec->cluster_n);
-    const struct tensor_map y = source_map(a, &a->y, spec->tile_n, spec->cluster_m);
-    builder_map(builder, &params.x_map, layout->x, &x);
-    builder_map(builder, &params.y_map, layout->y, &y);
+    map_source(builder, a, &a->x, layout->x, &params.x);
+    map_source(builder, a, &a->y, layout->y, &params.y);
     if (a->out_mapped)
         map_out(layout, a, &params);
     if (a->schedule.shared_tiles)

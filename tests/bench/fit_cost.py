@@ -1,4 +1,4 @@
-"""Fits the cost model to surveys of an H100, and rewrites kernels/plan/cost_constants.h.
+"""Fits the cost model to surveys of Hopper GPUs, and rewrites kernels/plan/cost_constants.h.
 
     python3 tests/bench/fit_cost.py [--dry-run] [--hold-out] SURVEY.tsv...
 
@@ -24,9 +24,10 @@ Vector = NDArray[np.float64]
 ROOT = Path(__file__).resolve().parents[2]
 CONSTANTS = ROOT / "kernels/plan/cost_constants.h"
 CONSTANT = re.compile(r"X\(([A-Z0-9_]+), ([0-9.e+-]+)\)")
+MEMORY_GBS = {"H100": 3352, "H200": 4814}
 NEARNESS = 0.15  # of the logarithm of a time
 ABSOLUTE_WEIGHT = 0.15
-INERTIA = 0.03  # holds constants that the surveys say little about
+INERTIA = 0.08  # holds constants that the surveys say little about
 
 
 class Model:
@@ -48,11 +49,11 @@ class Model:
         )
         self.rows: list[Row] = []
 
-    def add(self, row: Row) -> bool:
+    def add(self, row: Row, memory_gbs: int) -> bool:
         extents = (ctypes.c_int64 * 4)(*(int(row[name]) for name in ("m", "n", "k", "batch")))
         layouts = (row["a"][0] + row["b"][0]).encode()
         taken = self.library.estimates_add(
-            row["type"].encode(), layouts, extents, row["kernel"].encode(), int(row["slices"])
+            row["type"].encode(), layouts, extents, row["kernel"].encode(), int(row["slices"]), memory_gbs
         )
         self.rows += [row] * taken
         return bool(taken)
@@ -70,9 +71,11 @@ class Races:
     def __init__(self, model: Model, paths: list[Path]) -> None:
         members = defaultdict(list)
         for path in paths:
-            for row in Table.parse(path.read_text()).rows:
+            table = Table.parse(path.read_text())
+            memory_gbs = next(rate for name, rate in MEMORY_GBS.items() if name in table.comments[0])
+            for row in table.rows:
                 for column in ("us", "final_us"):
-                    if row[column] != "-" and model.add(row):
+                    if row[column] != "-" and model.add(row, memory_gbs):
                         members[path, label(row), column].append((len(model.rows) - 1, figure(row, column)))
         self.names = list(members)
         self.race = np.empty(len(model.rows), int)

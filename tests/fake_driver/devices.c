@@ -156,6 +156,8 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
         {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device->cc % 10},
         {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device->sm_count},
         {CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 1 << 20}, /* small, so that timing rotates through few operands */
+        {CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, 2619000},
+        {CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, 5120},
         {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, device->shared_per_block},
         {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR,
          device->shared_per_block + (device->cc >= 80 ? KIB : 0)},

@@ -146,8 +146,8 @@ static CUresult bind_view(const struct run *run, const struct product *p, bool i
 static CUresult bind_maps(const struct run *run, const struct sm90_params *params, struct product *p)
 {
     const struct kernel_spec *spec = &run->spec;
-    CHECK(matrix_of_map(run, "X", &params->x_map, p->geometry.stored, spec->x_k_major, &p->x));
-    CHECK(matrix_of_map(run, "Y", &params->y_map, p->geometry.stored, spec->y_k_major, &p->y));
+    CHECK(matrix_of_map(run, "X", &params->x.whole, p->geometry.stored, spec->x_k_major, &p->x));
+    CHECK(matrix_of_map(run, "Y", &params->y.whole, p->geometry.stored, spec->y_k_major, &p->y));
     if (params->out_mapped)
         CHECK(matrix_of_map(run, "Out", &params->out_map, spec->output, true, &p->epilogue.out));
     const size_t partial_bytes = (size_t)(p->tile_rows * p->tile_columns) * sizeof(float);

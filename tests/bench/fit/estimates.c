@@ -10,15 +10,15 @@ enum { ENTRIES_MAX = 1 << 17 };
 
 static struct entry {
     struct problem problem;
+    struct gpu gpu;
     struct arrangement arrangement;
 } entries[ENTRIES_MAX];
 static int entry_count;
-static struct gpu gpu;
 
 /* `extents` are m, n, k and batch; `layouts` is like "rc". False if the planner no longer takes the
  * candidate. */
 bool estimates_add(const char *type, const char *layouts, const int64_t *extents, const char *kernel,
-                   int slices)
+                   int slices, int memory_gbs)
 {
     if (entry_count == ENTRIES_MAX)
         return false;
@@ -38,9 +38,11 @@ bool estimates_add(const char *type, const char *layouts, const int64_t *extents
     problem->operands[OPERAND_D].batch_stride = problem->m * problem->n;
     struct choice choice = {.slices = slices};
     strncpy(choice.kernel, kernel, KERNEL_NAME_MAX - 1);
-    gpu = gpu_nominal(90, FEATURE_MMA_F16 | FEATURE_MMA | FEATURE_WGMMA);
-    const bool taken = problem_validate(problem) == GEMMD_OK &&
-                       choose_arrangement(problem, &gpu, NULL, &choice, &entry->arrangement) == GEMMD_OK;
+    entry->gpu = gpu_nominal(90, FEATURE_MMA_F16 | FEATURE_MMA | FEATURE_WGMMA);
+    entry->gpu.memory_gbs = memory_gbs;
+    const bool taken =
+        problem_validate(problem) == GEMMD_OK &&
+        choose_arrangement(problem, &entry->gpu, NULL, &choice, &entry->arrangement) == GEMMD_OK;
     entry_count += taken;
     return taken;
 }
