@@ -77,7 +77,5 @@ bool text_is_utf8(const char *text);
 void put_bytes(struct writer *writer, const char *key, const void *data, size_t size);
 /* A bin for the caller to fill before the next call on the writer. NULL after a failure. */
 void *put_space(struct writer *writer, const char *key, size_t size);
-/* Copies a parsed value. */
-void put_value(struct writer *writer, const char *key, const msgpack_object *value);
 
 #endif

@@ -4,25 +4,30 @@
 #include "proto/error.h"
 #include "proto/message.h"
 
-static bool equals(const msgpack_object *value, const char *text, size_t length)
+/* A request looks up some eighty keys, and most comparisons end at the first byte: calls to strlen and memcmp
+ * would cost more than the rest of reading it. */
+static inline bool equals(const msgpack_object *value, const char *text)
 {
-    return value->type == MSGPACK_OBJECT_STR && value->via.str.size == length &&
-           (length == 0 || memcmp(value->via.str.ptr, text, length) == 0);
+    if (value->type != MSGPACK_OBJECT_STR)
+        return false;
+    for (uint32_t at = 0; at < value->via.str.size; at++)
+        if (value->via.str.ptr[at] != text[at] || !text[at])
+            return false;
+    return !text[value->via.str.size];
 }
 
 bool value_is(const msgpack_object *value, const char *text)
 {
-    return value && equals(value, text, strlen(text));
+    return value && equals(value, text);
 }
 
 const msgpack_object *field(const msgpack_object *map, const char *key)
 {
     if (!map || map->type != MSGPACK_OBJECT_MAP)
         return NULL;
-    const size_t length = strlen(key);
     for (uint32_t i = 0; i < map->via.map.size; i++) {
         const msgpack_object_kv *entry = &map->via.map.ptr[i];
-        if (equals(&entry->key, key, length))
+        if (equals(&entry->key, key))
             return entry->val.type == MSGPACK_OBJECT_NIL ? NULL : &entry->val;
     }
     return NULL;

@@ -303,17 +303,6 @@ static gemmd_status sleep_on(const struct wire *wire, short events, double deadl
     return ready > 0 || errno == EINTR ? GEMMD_OK : socket_failure("poll");
 }
 
-gemmd_status wire_drain(struct wire *wire, int timeout_ms)
-{
-    const double deadline = deadline_after(timeout_ms);
-    for (;;) {
-        TRY(wire_flush(wire));
-        if (wire_unsent(wire) == 0)
-            return GEMMD_OK;
-        TRY(sleep_on(wire, POLLOUT, deadline));
-    }
-}
-
 gemmd_status wire_await(struct wire *wire, int timeout_ms, const msgpack_object **message)
 {
     const double deadline = deadline_after(timeout_ms);

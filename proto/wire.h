@@ -1,5 +1,5 @@
 /* Frames and descriptors over a Unix stream socket. Nothing here blocks, whatever the socket's mode, except
- * the two functions that take a timeout; nothing raises SIGPIPE; and a warm wire allocates nothing. */
+ * wire_await; nothing raises SIGPIPE; and a warm wire allocates nothing. */
 #ifndef GEMMD_PROTO_WIRE_H
 #define GEMMD_PROTO_WIRE_H
 
@@ -54,9 +54,8 @@ size_t wire_unsent(const struct wire *wire);
 /* Gives back buffers that a large frame left behind, if they are empty. Ends the life of the last message. */
 void wire_trim(struct wire *wire);
 
-/* Blocking, for clients and children; a negative timeout is none. Both can give GEMMD_ERROR_TIMEOUT. */
-gemmd_status wire_drain(struct wire *wire, int timeout_ms);
-/* Flushes too, as it waits. */
+/* Blocks until a message has come, flushing meanwhile, or gives GEMMD_ERROR_TIMEOUT. A negative timeout is
+ * none. */
 gemmd_status wire_await(struct wire *wire, int timeout_ms, const msgpack_object **message);
 
 /* Microseconds on the monotonic clock. */

@@ -7,22 +7,26 @@
 /* Containers take the 32-bit forms, so that their counts can be filled in afterwards. */
 enum { ARRAY32 = 0xdd, MAP32 = 0xdf, CONTAINER_BYTES = 5, FIRST_CAPACITY = 1024 };
 
-static unsigned char *extend(struct writer *writer, size_t size)
+static void grow(struct writer *writer, size_t size)
 {
+    size_t capacity = writer->capacity ? 2 * writer->capacity : FIRST_CAPACITY;
+    if (capacity <= writer->size + size)
+        capacity = writer->size + size + FIRST_CAPACITY;
+    unsigned char *data = realloc(writer->data, capacity);
+    if (!data) {
+        writer->failure = GEMMD_ERROR_NO_MEMORY;
+        return;
+    }
+    writer->data = data;
+    writer->capacity = capacity;
+}
+
+static inline unsigned char *extend(struct writer *writer, size_t size)
+{
+    if (size >= writer->capacity - writer->size && writer->failure == GEMMD_OK)
+        grow(writer, size);
     if (writer->failure != GEMMD_OK)
         return NULL;
-    if (size > writer->capacity - writer->size || !writer->data) {
-        size_t capacity = writer->capacity ? 2 * writer->capacity : FIRST_CAPACITY;
-        if (capacity < writer->size + size)
-            capacity = writer->size + size + FIRST_CAPACITY;
-        unsigned char *data = realloc(writer->data, capacity);
-        if (!data) {
-            writer->failure = GEMMD_ERROR_NO_MEMORY;
-            return NULL;
-        }
-        writer->data = data;
-        writer->capacity = capacity;
-    }
     writer->size += size;
     return writer->data + writer->size - size;
 }
@@ -68,11 +72,16 @@ static void append_text(struct writer *writer, const char *text)
     const size_t length = strlen(text);
     msgpack_pack_str(PACKER(writer), length);
     unsigned char *space = extend(writer, length);
-    for (size_t at = 0, left = 0; space && at < length; at++) {
-        if (left == 0)
-            left = character_bytes((const unsigned char *)text + at);
-        space[at] = left > 0 ? (unsigned char)text[at] : '?';
-        left -= left > 0;
+    if (!space)
+        return;
+    unsigned char high_bits = 0;
+    for (size_t at = 0; at < length; at++)
+        high_bits |= space[at] = (unsigned char)text[at];
+    for (size_t at = 0; high_bits >= 0x80 && at < length;) {
+        const size_t bytes = character_bytes((const unsigned char *)text + at);
+        if (bytes == 0)
+            space[at++] = '?';
+        at += bytes;
     }
 }
 
@@ -170,12 +179,6 @@ void put_bytes(struct writer *writer, const char *key, const void *data, size_t 
     void *space = put_space(writer, key, size);
     if (space && size > 0)
         memcpy(space, data, size);
-}
-
-void put_value(struct writer *writer, const char *key, const msgpack_object *value)
-{
-    start_item(writer, key);
-    msgpack_pack_object(PACKER(writer), *value);
 }
 
 static void drop_unfinished(struct writer *writer)

@@ -9,7 +9,7 @@
 #include "client/lib/client.h"
 #include "client/lib/copy.h"
 
-enum { POLL_US = 200, POLL_CORES_MIN = 3 /* with fewer, polling only takes time from the worker */ };
+enum { POLL_US = 200, POLL_CORES_MIN = 2 /* on one, polling only takes time from the worker */ };
 
 void sleeper_wake(gemmd_client *client)
 {
@@ -25,24 +25,17 @@ static bool has_cores_to_poll(void)
     return cores >= POLL_CORES_MIN;
 }
 
-/* Waking costs as much as a small product, so while answers have been quick it polls before it sleeps. */
 static void sleep_on_socket(gemmd_client *client, double deadline)
 {
     const struct wire *wire = &client->channel.wire;
     struct pollfd watched[] = {
         {.fd = wire->socket, .events = wire_unsent(wire) > 0 ? POLLIN | POLLOUT : POLLIN},
         {.fd = client->wake, .events = POLLIN}};
-    const double start = clock_us(), poll_until = client->polling_pays ? start + POLL_US : start;
     client->sleeping = true;
     client_unlock(client);
-    int ready = 0;
-    while (ready == 0 && clock_us() < poll_until)
-        ready = poll(watched, 2, 0);
-    if (ready == 0)
-        poll(watched, 2, deadline_left_ms(deadline));
+    poll(watched, 2, deadline_left_ms(deadline));
     client_lock(client);
     client->sleeping = false;
-    client->polling_pays = clock_us() - start < POLL_US && has_cores_to_poll();
     eventfd_t count;
     if (watched[1].revents)
         eventfd_read(client->wake, &count);
@@ -75,18 +68,22 @@ void queue_nudge(gemmd_client *client)
     advance(client, 0);
 }
 
+/* Waking costs as much as a small product. So a lone request is polled for before sleeping, for as long as
+ * such requests have been quick. */
 static gemmd_status await(gemmd_request *request, double deadline, gemmd_result *result)
 {
     gemmd_client *client = request->client;
+    const double quick_until = clock_us() + POLL_US;
     while (request->state != REQUEST_ENDED) {
         const bool received = advance(client, deadline);
+        const double now = clock_us();
         if (request->state == REQUEST_ENDED)
-            break;
-        if (clock_us() >= deadline)
+            client->polling_pays = now < quick_until && has_cores_to_poll();
+        else if (now >= deadline)
             return FAIL(GEMMD_ERROR_TIMEOUT, "the request has not finished yet");
-        if (client->sleeping)
+        else if (client->sleeping)
             sleep_behind_another(client, deadline);
-        else if (!received)
+        else if (!received && !(client->polling_pays && client->awaited_count == 1 && now < quick_until))
             sleep_on_socket(client, deadline);
     }
     const gemmd_status status = request->status;

@@ -301,6 +301,7 @@ static void mistakes(void)
     CHANGED(gemm.a.ld = 1000, GEMMD_ERROR_INVALID, "left in its region");
     CHANGED(gemm.b = (gemmd_operand){.tensor = small}, GEMMD_ERROR_INVALID, "B must be 5 x 10");
     CHANGED(gemm.m = INT64_MAX, GEMMD_ERROR_LIMIT, "m is too large");
+    CHECK(strcmp(gemmd_type_name(GEMMD_BF16), "bf16") == 0 && strcmp(gemmd_type_name(255), "unknown") == 0);
     REFUSED(gemmd_multiply(client, NULL, NULL), GEMMD_ERROR_INVALID, "NULL");
     REFUSED(gemmd_free(client, p.b), GEMMD_ERROR_NOT_FOUND, "gemmd_alloc");
     REFUSED(gemmd_tensor_open(client, "a\nb", &small), GEMMD_ERROR_INVALID, "control characters");
