@@ -67,12 +67,22 @@ static bool deliver_one(struct peer *peer)
     return status != GEMMD_OK || message;
 }
 
-static void deliver(struct peer *peer, int most)
+/* A read that finds nothing costs as much as a small request, and the loop will say if more has come. */
+static bool stops_early(struct peer *peer)
+{
+    if (peer->over || wire_unread(&peer->wire))
+        return false;
+    if (peer->events->caught_up)
+        peer->events->caught_up(peer->owner, 0);
+    return true;
+}
+
+static void deliver(struct peer *peer, int most, bool until_empty)
 {
     if (peer->reading)
         return;
     peer->reading = true;
-    while (most > 0 && deliver_one(peer))
+    while (most > 0 && deliver_one(peer) && (until_empty || !stops_early(peer)))
         most--;
     peer->reading = false;
     if (most == 0 && !peer->over)
@@ -81,13 +91,13 @@ static void deliver(struct peer *peer, int most)
 
 void peer_poll(struct peer *peer)
 {
-    deliver(peer, MESSAGES_PER_TURN);
+    deliver(peer, MESSAGES_PER_TURN, true);
 }
 
 /* The last words of one who has gone are still readable. */
 static void read_to_end(struct peer *peer)
 {
-    deliver(peer, INT_MAX);
+    deliver(peer, INT_MAX, true);
     finish(peer, FAIL(GEMMD_ERROR_DISCONNECTED, "the other end closed the connection"));
 }
 
@@ -104,7 +114,7 @@ static void on_socket(uv_poll_t *poll, int status, int events)
             peer->events->drained(peer->owner);
     }
     if (events & UV_READABLE)
-        peer_poll(peer);
+        deliver(peer, MESSAGES_PER_TURN, false);
 }
 
 static void on_later(uv_idle_t *later)

@@ -271,9 +271,22 @@ static bool halve_best(struct cut *cut, const struct problem *problem, enum axis
     return least != INT64_MAX;
 }
 
+/* Spares small products the sums below. Padding at most doubles a line, and no type is wider than four of
+ * A's. */
+static bool is_plainly_whole(const struct cut *cut, const struct problem *problem, int64_t budget)
+{
+    const double m = (double)problem->m, n = (double)problem->n, k = (double)problem->k;
+    const double padded = 2.0 * dtype_bytes(problem->operands[OPERAND_A].type) * (double)problem->batch;
+    const double output = 4 * padded * m * n, inputs = padded * (m + n) * k;
+    return output < 2 * PANEL_BYTES_MIN && cut_step_work(cut, problem) < STEP_WORK_MAX &&
+           inputs + 5 * output + OPERAND_COUNT * CUT_ALIGNMENT <= (double)budget;
+}
+
 gemmd_status cut_choose(const struct problem *problem, int64_t budget, bool pipelined, struct cut *cut)
 {
     *cut = cut_whole(problem);
+    if (is_plainly_whole(cut, problem, budget))
+        return GEMMD_OK;
     if (pipelined)
         cut_for_overlap(cut, problem);
     /* k is cut last, since its sums then make a round trip through memory. */

@@ -4,6 +4,7 @@
 #define GEMMD_DAEMON_WORKER_DEVICE_H
 
 #include "daemon/link.h"
+#include "kernels/device/params.h"
 #include "proto/request.h"
 
 /* Work on a lane runs in order. Lanes never wait for each other: the loop joins them, through lanes.h. */
@@ -55,8 +56,8 @@ struct device {
     void (*release)(uint64_t address);
     /* Host memory that is quick to copy, and that kernels can reach at `address`. Never freed. */
     gemmd_status (*allocate_staging)(int64_t bytes, unsigned char **host, uint64_t *address);
-    /* NULL where copies gain nothing from it. Slow. */
-    gemmd_status (*pin)(void *host, size_t bytes);
+    /* Slow, and NULL where nothing is gained by it. Kernels can then reach the memory at `address`. */
+    gemmd_status (*pin)(void *host, size_t bytes, uint64_t *address);
     void (*unpin)(void *host);
 
     /* GEMMD_ERROR_TIMEOUT while a kernel is on its way: try again when one has arrived. */
@@ -64,6 +65,10 @@ struct device {
                             struct routine *routine);
 
     gemmd_status (*copy)(int lane, const struct copy *copy);
+    /* Where there is `pin`: many small copies in one launch. The first asks for the kernel if it is missing.
+     */
+    bool (*can_shuttle)(const struct wishes *wishes);
+    gemmd_status (*shuttle)(int lane, bool upload, const struct shuttle_run *runs, int count);
     gemmd_status (*clear)(int lane, uint64_t address, int64_t bytes);
     gemmd_status (*run)(int lane, const struct routine *routine, const struct problem *problem,
                         const uint64_t addresses[OPERAND_COUNT], uint64_t workspace);

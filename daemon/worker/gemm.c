@@ -124,18 +124,18 @@ bool gemm_prepare(struct job *job, const struct problem *part, struct routine *r
     if (!job_check(job, status == GEMMD_OK ? check_workspace(routine) : status))
         return false;
     /* The first step is the typical one. */
-    if (!job->pipeline.launched)
+    if (job->quick || !job->pipeline.launched)
         memcpy(job->result.kernel, routine->kernel, strlen(routine->kernel) + 1);
     job->result.cache = MAX(job->result.cache, routine->cache);
-    if (job->pipeline.started)
+    if (!job->quick && job->pipeline.started)
         stop_compile_clock(job);
     return true;
 }
 
-void gemm_started(struct job *job)
+void gemm_started(struct job *job, uint64_t now)
 {
     stop_compile_clock(job);
-    const uint64_t waited = uv_hrtime() - job->received_at;
+    const uint64_t waited = now - job->received_at;
     job->result.queue_us = MAX((double)waited / 1000 - job->result.compile_us, 0);
     histogram_add(&worker.statistics.queue_seconds, waited);
 }

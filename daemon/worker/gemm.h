@@ -15,7 +15,7 @@ struct problem gemm_place_step(const struct job *job, const struct step *step,
 struct wishes gemm_wishes(const struct job *job);
 /* False if the job has failed, or has been parked until a kernel arrives. */
 bool gemm_prepare(struct job *job, const struct problem *part, struct routine *routine);
-void gemm_started(struct job *job);
+void gemm_started(struct job *job, uint64_t now);
 void gemm_finish(struct job *job);
 
 #endif

@@ -18,7 +18,8 @@ struct job *job_create(void)
     if (job) {
         job_dequeue(job);
         spare_count--;
-        memset((char *)job + offsetof(struct job, session), 0, sizeof *job - offsetof(struct job, session));
+        memset((char *)job + offsetof(struct job, session), 0,
+               offsetof(struct job, pipeline) - offsetof(struct job, session));
     } else if (!(job = calloc(1, sizeof *job))) {
         return NULL;
     }

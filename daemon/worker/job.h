@@ -22,7 +22,8 @@ struct job {
 
     /* Cleared for each request, from here on. */
     struct session *session;
-    const msgpack_object *request; /* in the frame */
+    const msgpack_object *request; /* for `accept`; it lasts longer unless the operation is concurrent */
+    const char *request_body;      /* that it points into: `body`, or the original of that */
     TAILQ_ENTRY(job) in_session, in_queue;
     struct job_queue *queue; /* that it waits in, if any */
     const struct operation *operation;
@@ -46,10 +47,12 @@ struct job {
     struct problem part;          /* a quick product, as it lies on the device */
     const struct tensor *weights; /* its B, if it could share a launch */
     struct cut cut;
-    struct pipeline pipeline;
-    struct transfers transfers;
     gemmd_result result;
     uint64_t compiling_since;
+
+    /* Large, and so cleared only by the jobs that use them. */
+    struct pipeline pipeline;
+    struct transfers transfers;
 };
 
 struct job *job_create(void); /* NULL when memory has run out */

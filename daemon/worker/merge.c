@@ -54,7 +54,8 @@ static bool same_operand(const struct job *first, const struct job *second, enum
 bool merge_matches(const struct job *first, const struct job *second)
 {
     const struct problem *a = &first->part, *b = &second->part;
-    if (a->n != b->n || a->k != b->k || a->activation != b->activation || a->precision != b->precision)
+    if (a->n != b->n || a->k != b->k || a->activation != b->activation ||
+        first->preference.ignore_tuning != second->preference.ignore_tuning || a->precision != b->precision)
         return false;
     for (int part = 0; part < 2; part++)
         if (a->alpha[part] != b->alpha[part] || a->beta[part] != b->beta[part])

@@ -182,7 +182,7 @@ static bool try_to_start(struct job *job)
     if (status == GEMMD_ERROR_TIMEOUT)
         job_park(job);
     else if (job_check(job, status))
-        gemm_started(job);
+        gemm_started(job, uv_hrtime());
     return status == GEMMD_OK;
 }
 
@@ -229,6 +229,7 @@ static void resume(struct job *job)
 void pipeline_start(struct job *job)
 {
     job->resume = resume;
+    job->pipeline = (struct pipeline){0};
     lay_out_rings(job);
     transfers_open(job);
     resume(job);

@@ -129,7 +129,7 @@ gemmd_status region_check(const struct region *region, const char *what, int64_t
 static void pin(uv_work_t *work)
 {
     struct region *region = work->data;
-    region->pin_status = device->pin(region->base, (size_t)region->bytes);
+    region->pin_status = device->pin(region->base, (size_t)region->bytes, &region->address);
     if (region->pin_status != GEMMD_OK)
         log_warning("a region of %" PRId64 " bytes stays pageable, and so slower: %s", region->bytes,
                     error_message());

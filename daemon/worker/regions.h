@@ -15,6 +15,7 @@ struct region {
     int references;
     enum pinning pinning;
     int64_t bytes_moved;
+    uint64_t address; /* for kernels, once it is pinned */
     uv_work_t work;
     gemmd_status pin_status;
 };

@@ -253,8 +253,9 @@ static gemmd_status check_inbox(const struct session *session, int64_t bytes)
                                                            : user_check(session->user, RESOURCE_INBOX, bytes);
 }
 
-/* The wire's own copy lasts only for the event. */
-static gemmd_status keep_request(struct job *job)
+/* The wire's own copy lasts only for the event. A product that has nothing ahead of it is read there and
+ * then; any other request is parsed again, for later. */
+static gemmd_status keep_request(struct job *job, const msgpack_object *message)
 {
     size_t size;
     const void *body = wire_body(peer_wire(job->session->peer), &size);
@@ -268,7 +269,14 @@ static gemmd_status keep_request(struct job *job)
         return FAIL(GEMMD_ERROR_NO_MEMORY, "out of memory for a request of %zu bytes", size);
     memcpy(job->body, body, size);
     charge(job, RESOURCE_INBOX, (int64_t)size);
+    if (job->operation->concurrent && !job->session->job_count) {
+        job->request = message;
+        job->request_body = body;
+        job->state = JOB_READ;
+        return job->operation->accept(job);
+    }
     job->request = &job->frame.root;
+    job->request_body = job->body;
     return frame_parse(&job->frame, job->body, size);
 }
 
@@ -286,7 +294,7 @@ static gemmd_status admit(struct job *job, const msgpack_object *message)
         TRY(user_check(session->user, RESOURCE_DESCRIPTORS, job->descriptor >= 0));
     }
     charge(job, RESOURCE_DESCRIPTORS, job->descriptor >= 0);
-    return keep_request(job);
+    return keep_request(job, message);
 }
 
 static void take_moved(struct session *session, const msgpack_object *message)
@@ -297,7 +305,7 @@ static void take_moved(struct session *session, const msgpack_object *message)
     TAILQ_FOREACH (job, &session->jobs, in_session) {
         if (job->state < JOB_RUNNING)
             return;
-        if (job->state == JOB_RUNNING && job->id == id && job->window.region) {
+        if (job->state == JOB_RUNNING && job->id == id && job->window.region && job->resume) {
             transfers_moved(job);
             return;
         }

@@ -38,8 +38,8 @@ gemmd_status source_bind(struct job *job, enum operand_id id, const char *name, 
     if (place->kind == PLACE_STREAM)
         return GEMMD_OK;
     source->kind = PLACE_INLINE;
-    if (id != OPERAND_D)
-        source->host = (unsigned char *)place->data;
+    if (id != OPERAND_D && bytes)
+        source->host = (unsigned char *)job->body + ((const char *)place->data - job->request_body);
     return GEMMD_OK;
 }
 

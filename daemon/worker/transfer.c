@@ -28,8 +28,12 @@ static struct region *region_of(const struct job *job, enum operand_id id)
 
 void transfers_open(struct job *job)
 {
-    job->transfers.up.job = job->transfers.down.job = job;
-    job->transfers.up.upload = true;
+    job->transfers = (struct transfers){.up = {.job = job, .upload = true}, .down = {.job = job}};
+    transfers_expect(job);
+}
+
+void transfers_expect(const struct job *job)
+{
     for (enum operand_id id = 0; id < OPERAND_COUNT; id++)
         if (region_of(job, id))
             region_expect(region_of(job, id), job->sources[id].bytes);

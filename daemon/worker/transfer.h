@@ -48,7 +48,9 @@ struct transfers {
     int64_t moves_sent, moves_answered;
 };
 
-/* Starts pinning the job's regions where that pays. Nothing may move until transfers_can_start. */
+/* Starts pinning the job's regions where that pays. */
+void transfers_expect(const struct job *job);
+/* Does that too. Nothing may move until transfers_can_start. */
 void transfers_open(struct job *job);
 bool transfers_can_start(const struct job *job);
 /* Whether the device still has any of the job's pieces. */

@@ -113,4 +113,16 @@ struct reduce_params {
 
 enum { REDUCE_THREADS = 256 };
 
+/* Block (x, y) copies the x-th SHUTTLE_THREADS chunks of run y. Addresses and sizes are multiples of a chunk.
+ */
+enum { SHUTTLE_THREADS = 128, SHUTTLE_CHUNK = 16, SHUTTLE_RUNS = 32 };
+
+struct shuttle_run {
+    unsigned long long to, from, bytes;
+};
+
+struct shuttle_params {
+    struct shuttle_run runs[SHUTTLE_RUNS];
+};
+
 #endif

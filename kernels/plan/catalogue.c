@@ -155,6 +155,7 @@ static const char *const sample[] = {
     "repack_widen_e4m3",
     "repack_split_f32",
     "repack_split_cf32",
+    KERNEL_SHUTTLE,
     KERNEL_OCCUPANCY,
 };
 

@@ -8,6 +8,8 @@
 
 /* An empty kernel, for asking the driver how many clusters fit. */
 #define KERNEL_OCCUPANCY "occupancy"
+/* Copies the small operands of many products in one launch. */
+#define KERNEL_SHUTTLE "shuttle"
 
 enum { RECIPE_DEFINES_MAX = 40, RECIPE_DEFINE_BYTES = KERNEL_NAME_MAX + 32 };
 

@@ -70,8 +70,8 @@ static void define_pipeline(struct kernel_recipe *recipe, const struct kernel_sp
 
 gemmd_status kernel_recipe(const char *name, struct kernel_recipe *recipe)
 {
-    static const char *const sources[FAMILY_COUNT] = {"sm90.cu",   "sm80.cu",   "skinny.cu",   "portable.cu",
-                                                      "reduce.cu", "repack.cu", "occupancy.cu"};
+    static const char *const sources[FAMILY_COUNT] = {"sm90.cu",   "sm80.cu",   "skinny.cu",  "portable.cu",
+                                                      "reduce.cu", "repack.cu", "shuttle.cu", "occupancy.cu"};
     struct kernel_spec spec;
     TRY(spec_parse(name, &spec));
     const struct geometry g = spec_geometry(&spec);

@@ -9,8 +9,8 @@
 #include "proto/dtype.h"
 #include "proto/error.h"
 
-static const char *const family_names[FAMILY_COUNT] = {"sm90",   "sm80",   "skinny",   "portable",
-                                                       "reduce", "repack", "occupancy"};
+static const char *const family_names[FAMILY_COUNT] = {"sm90",   "sm80",   "skinny",  "portable",
+                                                       "reduce", "repack", "shuttle", "occupancy"};
 static const char *const form_names[] = {"copy", "widen", "split"};
 
 const char *family_name(enum family family)
@@ -204,7 +204,7 @@ static struct kernel_spec read_spec(const char *text)
     enum family family = FAMILY_SM90;
     while (family < FAMILY_OCCUPANCY && !take(&text, family_name(family)))
         family++;
-    if (family == FAMILY_OCCUPANCY)
+    if (family > FAMILY_REPACK)
         return spec_make(family, GEMMD_F32);
     if (family != FAMILY_REPACK)
         return read_product(text, family);

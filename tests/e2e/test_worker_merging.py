@@ -51,6 +51,32 @@ def test_merged_products_keep_their_bits(daemon, rng, epilogue):
         wait_until(merges, "a merged launch")
 
 
+@pytest.mark.parametrize("pad", [0, 1])
+def test_operands_in_pinned_regions_need_no_copy_by_the_worker(daemon, rng, pad):
+    weights, bias = whole(rng, "bf16", K, N), whole(rng, "bf16", N)
+    with Client(daemon) as client:
+        resident = {"b": client.put(weights, "column")}
+        client.call("kernel", name="shuttle")
+        client.pin_from_now()
+        requests = []
+        for m in [1, 2, 1] * 7:
+            a, c = whole(rng, "bf16", m, K), whole(rng, "bf16", m, N)
+            product = Product(a=a, b=weights, c=c, bias=bias, fields={"beta": 2})
+            requests.append(
+                Request(client, product, "region", {"bias": "inline"}, pad=pad, resident=resident)
+            )
+
+        def shuttles():
+            for some in (requests[:1], requests):
+                for request, result in zip(some, burst(some), strict=True):
+                    request.product.check(result)
+            return max(request.reply["merged"] for request in requests) > 1
+
+        wait_until(shuttles, "a merged launch")
+        assert shuttles()
+    assert not daemon.gpus or any(event["kernel"] == "shuttle" for event in daemon.gpus.events("launch"))
+
+
 def test_products_that_differ_get_their_own_answers(daemon, rng):
     weights = [whole(rng, "bf16", K, N) for _ in range(2)]
     biases = [whole(rng, "bf16", N) for _ in range(2)]

@@ -115,6 +115,23 @@ static CUresult repack(const struct run *run)
     return CUDA_SUCCESS;
 }
 
+static CUresult shuttle(const struct run *run)
+{
+    struct shuttle_params params;
+    const unsigned *grid = run->launch->grid;
+    ASSUME(run, run->launch->parameter_bytes == sizeof params);
+    ASSUME(run, run->launch->block[0] == SHUTTLE_THREADS && grid[1] <= SHUTTLE_RUNS);
+    memcpy(&params, run->launch->parameters, sizeof params);
+    for (const struct shuttle_run *each = params.runs; each < params.runs + grid[1]; each++) {
+        void *to = memory_at(run->device, each->to, each->bytes);
+        const void *from = memory_at(run->device, each->from, each->bytes);
+        ASSUME(run, to && from && (each->to | each->from | each->bytes) % SHUTTLE_CHUNK == 0);
+        ASSUME(run, each->bytes <= (uint64_t)grid[0] * SHUTTLE_THREADS * SHUTTLE_CHUNK);
+        memcpy(to, from, each->bytes);
+    }
+    return CUDA_SUCCESS;
+}
+
 CUresult kernel_run(const struct device *device, const struct launch *launch)
 {
     struct run run = {.device = device, .launch = launch};
@@ -123,6 +140,8 @@ CUresult kernel_run(const struct device *device, const struct launch *launch)
     switch (run.spec.family) {
     case FAMILY_OCCUPANCY:
         return CUDA_SUCCESS;
+    case FAMILY_SHUTTLE:
+        return shuttle(&run);
     case FAMILY_REPACK:
         return repack(&run);
     case FAMILY_REDUCE:

@@ -8,7 +8,7 @@ import numpy as np
 from support.service import NAMES, TYPES
 
 PLACES = ("inline", "region", "stream", "tensor")
-POISON, GUARD = 0xFF, 48  # all ones is NaN in every float type
+POISON, GUARD = 0xFF, 256  # all ones is NaN in every float type
 OUTPUTS = {"e4m3": "bf16", "e5m2": "bf16", "s8": "s32"}
 ACTIVATIONS = {
     "none": lambda x: x,
@@ -93,8 +93,8 @@ class Laid:
         size = batch * stride * dtype.itemsize + 2 * GUARD
         self.fields = {"type": NAMES[dtype], "layout": layout, "ld": ld, "batch_stride": stride * (batch > 1)}
         if place == "region":
-            handle, self.bytes = client.region(size)
-            self.fields.update(region=handle, offset=GUARD)
+            handle, offset, self.bytes = client.room(size)
+            self.fields.update(region=handle, offset=offset + GUARD)
         else:
             self.bytes = np.empty(size, np.uint8)
         self.bytes[:] = POISON

@@ -54,6 +54,7 @@ class Client(Raw):
     def __init__(self, daemon, window_bytes=64 * KIB, **options):
         self.numbers = itertools.count(1)
         self.window_bytes, self.window, self.streams = window_bytes, None, {}
+        self.pinned = None
         super().__init__(daemon.socket, **options)
 
     def send(self, op, descriptors=(), streams=None, **fields):
@@ -92,6 +93,21 @@ class Client(Raw):
         with memfd(size) as descriptor:
             self.call("region_add", region=handle, bytes=size, descriptors=[descriptor])
             return handle, np.frombuffer(mmap.mmap(descriptor, size), np.uint8)
+
+    def pin_from_now(self):
+        """Later room is part of one region, which the worker has pinned."""
+        handle, memory = self.region(9 * MIB)
+        self.call("tensor_put", tensor=handle, type="s8", rows=1, columns=9 * MIB, host={"region": handle})
+        self.pinned = [handle, memory, 0]
+
+    def room(self, size):
+        """A region's handle, an offset in it, and that many bytes from there."""
+        if not self.pinned:
+            handle, memory = self.region(size)
+            return handle, 0, memory
+        handle, memory, offset = self.pinned
+        self.pinned[2] += size + -size % 256
+        return handle, offset, memory[offset : offset + size]
 
     def put(self, array, layout="row", zeros=False, **fields):
         """Makes a tensor of a matrix or a stack of them, and returns its handle."""

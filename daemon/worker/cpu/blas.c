@@ -56,8 +56,8 @@ const char *blas_routine(gemmd_type type)
 
 #define SAME(value) (value)
 #define DEFINE_LOOPS(name, number, conjugated)                                                         \
-    static void name(int m, int n, int k, const struct view *a, const struct view *b, bool add,        \
-                     const struct view *sums)                                                          \
+    static void name(int m, int n, int k, const struct strided *a, const struct strided *b, bool add,  \
+                     const struct strided *sums)                                                       \
     {                                                                                                  \
         typedef number element;                                                                        \
         const element *left = (const element *)a->data, *right = (const element *)b->data;             \
@@ -86,7 +86,7 @@ struct blas_operand {
 };
 
 /* A single row or column has both strides at 1, and BLAS still checks its leading dimension. */
-static struct blas_operand for_blas(const struct view *view, int rows, int columns)
+static struct blas_operand for_blas(const struct strided *view, int rows, int columns)
 {
     if (view->column_stride == 1 && (rows == 1 || view->row_stride >= columns))
         return (struct blas_operand){view->conjugate ? CONJUGATE : PLAIN,
@@ -95,8 +95,8 @@ static struct blas_operand for_blas(const struct view *view, int rows, int colum
                                  (int)MAX(view->column_stride, rows)};
 }
 
-void blas_multiply(int m, int n, int k, const struct view *a, const struct view *b, bool add,
-                   const struct view *sums)
+void blas_multiply(int m, int n, int k, const struct strided *a, const struct strided *b, bool add,
+                   const struct strided *sums)
 {
     static __typeof__(blas_multiply) *const loops[] = {[GEMMD_F32] = loops_f32,
                                                        [GEMMD_F64] = loops_f64,

@@ -7,7 +7,7 @@
 #include "proto/gemmd.h"
 
 /* Strides are in elements. For BLAS, one of them is 1. */
-struct view {
+struct strided {
     unsigned char *data; /* NULL for an absent operand */
     gemmd_type type;
     int64_t row_stride, column_stride;
@@ -20,7 +20,7 @@ void blas_open(int threads);
 const char *blas_routine(gemmd_type type);
 
 /* sums = A B, or with `add`, sums += A B. All have one of those types, and the sums are row-major. */
-void blas_multiply(int m, int n, int k, const struct view *a, const struct view *b, bool add,
-                   const struct view *sums);
+void blas_multiply(int m, int n, int k, const struct strided *a, const struct strided *b, bool add,
+                   const struct strided *sums);
 
 #endif

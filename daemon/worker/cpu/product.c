@@ -19,7 +19,7 @@ enum {
 struct product {
     const struct problem *problem;
     int64_t m, n;
-    struct view operands[OPERAND_COUNT];
+    struct strided operands[OPERAND_COUNT];
     gemmd_type wide;
     unsigned char *sums, *wide_a, *wide_b;
 };
@@ -69,15 +69,15 @@ int64_t product_workspace_bytes(const struct problem *problem)
     return sums_bytes(problem) + widened_bytes(problem, problem->m) + widened_bytes(problem, problem->n);
 }
 
-static struct view view_from(const struct view *view, int64_t row, int64_t column)
+static struct strided view_from(const struct strided *view, int64_t row, int64_t column)
 {
-    struct view moved = *view;
+    struct strided moved = *view;
     moved.data += (row * view->row_stride + column * view->column_stride) * dtype_bytes(view->type);
     return moved;
 }
 
-static struct view widen(const struct view *from, int64_t rows, int64_t columns, gemmd_type wide,
-                         unsigned char *room)
+static struct strided widen(const struct strided *from, int64_t rows, int64_t columns, gemmd_type wide,
+                            unsigned char *room)
 {
     if (from->type == wide)
         return *from;
@@ -87,10 +87,10 @@ static struct view widen(const struct view *from, int64_t rows, int64_t columns,
     for (int64_t line = 0; line < lines; line++)
         convert(room + line * length * dtype_bytes(wide), wide, from->data + line * pitch, from->type,
                 (size_t)length);
-    return (struct view){room, wide, by_rows ? length : 1, by_rows ? 1 : length, false};
+    return (struct strided){room, wide, by_rows ? length : 1, by_rows ? 1 : length, false};
 }
 
-static void multiply(const struct product *product, const struct tile *tile, const struct view *sums)
+static void multiply(const struct product *product, const struct tile *tile, const struct strided *sums)
 {
     const int64_t k = product->problem->k;
     const int64_t depth = product->operands[OPERAND_A].type == product->wide ? k : DEPTH;
@@ -98,16 +98,17 @@ static void multiply(const struct product *product, const struct tile *tile, con
         memset(sums->data, 0, (size_t)(tile->rows * tile->columns * dtype_bytes(product->wide)));
     for (int64_t start = 0; start < k; start += depth) {
         const int64_t terms = MIN(depth, k - start);
-        const struct view a = view_from(&product->operands[OPERAND_A], tile->row, start);
-        const struct view b = view_from(&product->operands[OPERAND_B], start, tile->column);
-        const struct view wide_a = widen(&a, tile->rows, terms, product->wide, product->wide_a);
-        const struct view wide_b = widen(&b, terms, tile->columns, product->wide, product->wide_b);
+        const struct strided a = view_from(&product->operands[OPERAND_A], tile->row, start);
+        const struct strided b = view_from(&product->operands[OPERAND_B], start, tile->column);
+        const struct strided wide_a = widen(&a, tile->rows, terms, product->wide, product->wide_a);
+        const struct strided wide_b = widen(&b, terms, tile->columns, product->wide, product->wide_b);
         blas_multiply((int)tile->rows, (int)tile->columns, (int)terms, &wide_a, &wide_b, start > 0, sums);
     }
 }
 
 /* Part of a row, as doubles; a complex element takes two. An absent operand reads as `absent`. */
-static void load(const struct view *view, int64_t row, int64_t column, int count, double absent, double *to)
+static void load(const struct strided *view, int64_t row, int64_t column, int count, double absent,
+                 double *to)
 {
     if (!view->data) {
         for (int index = 0; index < 2 * count; index++)
@@ -193,10 +194,10 @@ static void combine_complex(const struct problem *problem, struct terms *terms, 
     }
 }
 
-static void finish_run(const struct product *product, const struct view *sums, int64_t row, int64_t column,
+static void finish_run(const struct product *product, const struct strided *sums, int64_t row, int64_t column,
                        int count)
 {
-    const struct view *operands = product->operands, *d = &operands[OPERAND_D];
+    const struct strided *operands = product->operands, *d = &operands[OPERAND_D];
     struct terms terms;
     load(sums, 0, 0, count, 0, terms.sums);
     load(&operands[OPERAND_C], row, column, count, 0, terms.c);
@@ -215,12 +216,13 @@ static void finish_run(const struct product *product, const struct view *sums, i
 static void compute_tile(const struct product *product, const struct tile *tile)
 {
     const bool plain = is_plain(product->problem);
-    const struct view sums = plain ? view_from(&product->operands[OPERAND_D], tile->row, tile->column)
-                                   : (struct view){product->sums, product->wide, tile->columns, 1, false};
+    const struct strided sums = plain
+                                    ? view_from(&product->operands[OPERAND_D], tile->row, tile->column)
+                                    : (struct strided){product->sums, product->wide, tile->columns, 1, false};
     multiply(product, tile, &sums);
     for (int64_t row = 0; !plain && row < tile->rows; row++) {
         for (int64_t column = 0; column < tile->columns; column += RUN) {
-            const struct view run = view_from(&sums, row, column);
+            const struct strided run = view_from(&sums, row, column);
             finish_run(product, &run, tile->row + row, tile->column + column,
                        (int)MIN(RUN, tile->columns - column));
         }
@@ -228,15 +230,16 @@ static void compute_tile(const struct product *product, const struct tile *tile)
 }
 
 /* Vectors repeat along the other direction, so that everything in the epilogue is m by n. */
-static struct view view_of(const struct problem *problem, enum operand_id id, uint64_t address, int64_t batch)
+static struct strided view_of(const struct problem *problem, enum operand_id id, uint64_t address,
+                              int64_t batch)
 {
     const struct operand *operand = &problem->operands[id];
     if (!problem_uses(problem, id))
-        return (struct view){.type = operand->type};
+        return (struct strided){.type = operand->type};
     const bool by_rows = operand->layout == GEMMD_ROW_MAJOR;
-    struct view view = {host_pointer(address) + batch * operand->batch_stride * dtype_bytes(operand->type),
-                        operand->type, by_rows ? operand->ld : 1, by_rows ? 1 : operand->ld,
-                        operand->conjugate};
+    struct strided view = {host_pointer(address) + batch * operand->batch_stride * dtype_bytes(operand->type),
+                           operand->type, by_rows ? operand->ld : 1, by_rows ? 1 : operand->ld,
+                           operand->conjugate};
     if (id > OPERAND_D) {
         view.row_stride = id == OPERAND_SCALE_A && operand->columns > 1;
         view.column_stride = id != OPERAND_SCALE_A && operand->columns > 1;
@@ -252,11 +255,11 @@ static void transpose(struct product *product)
     product->wide_a = given.wide_b;
     product->wide_b = given.wide_a;
     for (enum operand_id id = 0; id < OPERAND_COUNT; id++) {
-        const struct view *view = &given.operands[id == OPERAND_A   ? OPERAND_B
-                                                  : id == OPERAND_B ? OPERAND_A
-                                                                    : id];
+        const struct strided *view = &given.operands[id == OPERAND_A   ? OPERAND_B
+                                                     : id == OPERAND_B ? OPERAND_A
+                                                                       : id];
         product->operands[id] =
-            (struct view){view->data, view->type, view->column_stride, view->row_stride, view->conjugate};
+            (struct strided){view->data, view->type, view->column_stride, view->row_stride, view->conjugate};
     }
 }
 

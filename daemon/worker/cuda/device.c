@@ -11,6 +11,7 @@ static CUcontext context;
 static CUstream streams[LANES_MAX];
 static CUevent spare_events[SPARE_EVENTS_MAX];
 static int spare_event_count;
+static CUfunction shuttle_function;
 
 #ifdef GEMMD_TEST_HOOKS
 /* After SIGUSR1, the next product writes its result to an address that is not mapped. */
@@ -103,10 +104,16 @@ static gemmd_status allocate_staging(int64_t bytes, unsigned char **host, uint64
     return GEMMD_OK;
 }
 
-static gemmd_status pin(void *host, size_t bytes)
+static gemmd_status pin(void *host, size_t bytes, uint64_t *address)
 {
     TRY(cuda_enter());
-    return CUDA(cuMemHostRegister, host, bytes, 0);
+    TRY(CUDA(cuMemHostRegister, host, bytes, CU_MEMHOSTREGISTER_DEVICEMAP));
+    CUdeviceptr pointer = 0;
+    const gemmd_status status = CUDA(cuMemHostGetDevicePointer, &pointer, host, 0);
+    if (status != GEMMD_OK)
+        (void)CUDA_RAW(cuMemHostUnregister, host);
+    *address = pointer;
+    return status;
 }
 
 static void unpin(void *host)
@@ -143,6 +150,38 @@ static gemmd_status copy(int lane, const struct copy *copy)
     if (copy->upload)
         return CUDA(cuMemcpyHtoDAsync, copy->address, copy->host, (size_t)copy->width, streams[lane]);
     return CUDA(cuMemcpyDtoHAsync, copy->host, copy->address, (size_t)copy->width, streams[lane]);
+}
+
+static bool can_shuttle(const struct wishes *wishes)
+{
+    struct kernel *kernel;
+    if (kernels_require(KERNEL_SHUTTLE, &(struct wishes){.uid = wishes->uid, .background = true}, &kernel) !=
+        GEMMD_OK)
+        return false;
+    shuttle_function = kernel->loaded.function;
+    return true;
+}
+
+static gemmd_status shuttle(int lane, bool upload, const struct shuttle_run *runs, int count)
+{
+    static struct plan plan = {.launch_count = 1,
+                               .launches = {{KERNEL_SHUTTLE,
+                                             {1, 1, 1},
+                                             {SHUTTLE_THREADS, 1, 1},
+                                             .cluster = 1,
+                                             .parameter_bytes = sizeof(struct shuttle_params)}}};
+    struct plan_launch *launch = &plan.launches[0];
+    launch->dependent = !upload && worker.setup.gpu.target_sm >= 90;
+    for (; count > 0; count -= SHUTTLE_RUNS, runs += SHUTTLE_RUNS) {
+        unsigned long long longest = 0;
+        launch->grid[1] = (uint32_t)MIN(count, SHUTTLE_RUNS);
+        for (uint32_t index = 0; index < launch->grid[1]; index++)
+            longest = MAX(longest, runs[index].bytes);
+        launch->grid[0] = (uint32_t)howmany(longest, (uint64_t)SHUTTLE_THREADS * SHUTTLE_CHUNK);
+        memcpy(launch->parameters, runs, launch->grid[1] * sizeof *runs);
+        TRY(launch_plan(&plan, &shuttle_function, &(struct launch_arguments){0}, streams[lane]));
+    }
+    return GEMMD_OK;
 }
 
 static gemmd_status clear(int lane, uint64_t address, int64_t bytes)
@@ -202,6 +241,8 @@ const struct device cuda_device = {.is_gpu = true,
                                    .unpin = unpin,
                                    .prepare = routines_prepare,
                                    .copy = copy,
+                                   .can_shuttle = can_shuttle,
+                                   .shuttle = shuttle,
                                    .clear = clear,
                                    .run = run,
                                    .mark = mark,
