@@ -75,6 +75,7 @@ template <bool k_major, int rows, int padding> struct Tile {
     {
         corner = reinterpret_cast<const u8 *>(element<STORED>(matrix, batch, row, 0)) +
                  threadIdx.x / CHUNKS * pitch + threadIdx.x % CHUNKS * 16;
+        asm("" : "+l"(corner)); // or older compilers keep its terms apart, in three times the registers
     }
 
     // Whether every chunk of a whole step of k is either all inside the matrix or all outside.
@@ -90,14 +91,19 @@ template <bool k_major, int rows, int padding> struct Tile {
 
     // Starts the `portion`-th of `portions` of a whole step, so that copies can be spread among the
     // multiplies. Rows past the edge keep what they held, which reaches no result that is stored.
-    template <int portions> METHOD void copy_whole(u32 to, const u8 *from, int portion) const
+    template <int portions> METHOD void copy_whole(u32 to, const u8 *from, bool wanted, int portion) const
     {
         const int line = threadIdx.x / CHUNKS, chunk = threadIdx.x % CHUNKS;
+        // That this varies also keeps older compilers from holding each copy's condition in a register.
+        const int rows_ahead = wanted ? rows_left - (k_major ? line : chunk * 16 / SIZE) : 0;
 #pragma unroll
-        for (int turn = portion * TURNS / portions; turn < (portion + 1) * TURNS / portions; turn++)
-            copy_chunk_if(k_major ? turn * LINES_AT_ONCE < rows_left - line : chunk * 16 / SIZE < rows_left,
-                          to + offset(line + turn * LINES_AT_ONCE, chunk),
-                          from + turn * LINES_AT_ONCE * pitch);
+        for (int turn = portion * TURNS / portions; turn < (portion + 1) * TURNS / portions; turn++) {
+            // The swizzle repeats every 8 lines. Unless that is spelt out, each offset takes a register.
+            const int further = turn * LINES_AT_ONCE;
+            copy_chunk_if((k_major ? further : 0) < rows_ahead,
+                          to + offset(line + further % 8, chunk) + offset(further / 8 * 8, 0),
+                          from + further * pitch);
+        }
     }
 
     // Any step, with zeros past the edges. Each of these copies takes a dozen instructions.

@@ -73,31 +73,43 @@ struct Pass {
         }
     }
 
-    // Each slice's fragments load while the one before multiplies, across the ends of stages too.
-    template <bool whole> METHOD void take_turn(int turn, Warp &warp, Sums &sums)
+    struct Copy {
+        u32 to;
+        const u8 *x_from, *y_from;
+        bool wanted;
+    };
+
+    // Each slice's fragments load while the one before multiplies, across the ends of stages too. This
+    // recurses because compilers leave some loops with a barrier rolled, which sends the fragments to local
+    // memory.
+    template <bool whole, int slice = 0> METHOD void multiply_slices(const Copy &copy, Warp &warp, Sums &sums)
     {
         constexpr int LAST = Warp::SLICES - 1;
+        if constexpr (slice == LAST) {
+            commit_copies();
+            await_copies<STAGES - 2>();
+            filling = reading;
+            reading = reading == STAGES - 1 ? 0 : reading + 1;
+        }
+        warp.load(shared + reading * STAGE_BYTES, (slice + 1) % Warp::SLICES);
+        if constexpr (whole && slice < LAST) {
+            x.copy_whole<LAST>(copy.to, copy.x_from, copy.wanted, slice);
+            y.copy_whole<LAST>(copy.to + XTile::BYTES, copy.y_from, copy.wanted, slice);
+        }
+        warp.multiply(sums, slice);
+        if constexpr (slice < LAST)
+            multiply_slices<whole, slice + 1>(copy, warp, sums);
+    }
+
+    template <bool whole> METHOD void take_turn(int turn, Warp &warp, Sums &sums)
+    {
         const int ahead = turn + STAGES - 1;
-        const u32 to = shared_address(shared) + filling * STAGE_BYTES;
-        const u8 *x_from = x.source(step_of(ahead), x_part(product_of(ahead)));
-        const u8 *y_from = y.source(step_of(ahead), y_part(product_of(ahead)));
+        const Copy copy{shared_address(shared) + filling * STAGE_BYTES,
+                        x.source(step_of(ahead), x_part(product_of(ahead))),
+                        y.source(step_of(ahead), y_part(product_of(ahead))), ahead < turns};
         if (!whole)
             copy_ragged(ahead, filling);
-#pragma unroll
-        for (int slice = 0; slice <= LAST; slice++) {
-            if (slice == LAST) {
-                commit_copies();
-                await_copies<STAGES - 2>();
-                filling = reading;
-                reading = reading == STAGES - 1 ? 0 : reading + 1;
-            }
-            warp.load(shared + reading * STAGE_BYTES, (slice + 1) % Warp::SLICES);
-            if (whole && slice < LAST) {
-                x.copy_whole<LAST>(to, x_from, slice);
-                y.copy_whole<LAST>(to + XTile::BYTES, y_from, slice);
-            }
-            warp.multiply(sums, slice);
-        }
+        multiply_slices<whole>(copy, warp, sums);
     }
 
     METHOD void accumulate(Warp &warp, Sums &sums)
@@ -115,9 +127,10 @@ struct Pass {
         const int whole_turns = x.has_whole_chunks() && y.has_whole_chunks()
                                     ? min(turns, (x.k / TILE_K - first_step) * PRODUCTS)
                                     : 0;
+        const int whole_end = whole_turns == turns ? turns : whole_turns - (STAGES - 1);
         int turn = 0;
 #pragma unroll 1
-        for (; turn + STAGES - 1 < whole_turns; turn++) {
+        for (; turn < whole_end; turn++) {
             take_turn<true>(turn, warp, PROMOTES ? fresh : sums);
             promote_after(turn, fresh, sums);
         }
