@@ -33,6 +33,13 @@ static int registers_per_thread(const struct geometry *g)
     return (int)smaller(255, 512 / divide_up((int64_t)g->threads / 32 * g->register_blocks, 4) / 8 * 8);
 }
 
+static int spare_registers(const struct kernel_spec *spec, const struct geometry *g)
+{
+    const bool wgmma = spec->family == FAMILY_SM90 && dtype_bytes(g->stored) <= 4;
+    const int working = wgmma ? 40 : (int)smaller(100, 48 + g->accumulators / 2);
+    return registers_per_thread(g) - g->accumulators - working;
+}
+
 static const char *sm90_schedule_flaw(const struct kernel_spec *spec)
 {
     if (!is_power_of_two(spec->cluster_m, 1, 4) || !is_power_of_two(spec->cluster_n, 1, 4))
@@ -101,9 +108,7 @@ static const char *tensor_core_flaw(const struct kernel_spec *spec, const struct
     }
     if (spec->stages < 2 || spec->stages > SPEC_STAGES_MAX || spec->blocks_per_sm > 4)
         return "there are 2 to 16 stages, and at most 4 blocks on an SM";
-    const int working_registers =
-        spec->family == FAMILY_SM90 && size <= 4 ? 40 : (int)smaller(100, 48 + g->accumulators / 2);
-    if (g->accumulators + working_registers > registers_per_thread(g))
+    if (spare_registers(spec, g) < 0)
         return "the tile needs more registers than a thread has";
     if (g->shared_bytes > SHARED_BYTES_MAX)
         return "it needs more shared memory than any GPU has";
@@ -162,6 +167,9 @@ const char *spec_misfit(const struct kernel_spec *spec, const struct gpu *gpu)
     const struct geometry g = spec_geometry(spec);
     if (g.shared_bytes > gpu->shared_per_block)
         return "it needs more shared memory than this GPU has";
+    if (spec->family == FAMILY_SM80 && !(gpu->features & FEATURE_MMA) &&
+        spare_registers(spec, &g) < g.stage_bytes / g.threads / 4)
+        return "without cp.async a stage passes through registers, and this tile leaves too few";
     if (g.cluster > 1 && gpu->active_clusters[g.cluster] == 0)
         return "no cluster of its size fits on the SMs of this context";
     return NULL;
