@@ -8,6 +8,7 @@
 #include "proto/dtype.h"
 
 enum { WORKSPACE_ALLOWANCE_BYTES = 256 << 20 };
+static const double WHOLE_WORK_MAX = 0x1p45; /* a twentieth of a second, for a good kernel */
 
 static gemmd_status find_tensor(uint64_t handle, struct tensor_shape *shape, void *session)
 {
@@ -30,6 +31,17 @@ static gemmd_status check_overlap(const struct job *job)
     return GEMMD_OK;
 }
 
+/* Whoever names a kernel wants to see it run the whole product, but may not keep the GPU for long. */
+static bool runs_whole(const struct job *job)
+{
+    if (!job->preference.kernel[0])
+        return false;
+    const struct cut whole = cut_whole(&job->problem);
+    const int max_sms = job->preference.max_sms;
+    const double slowdown = max_sms ? MAX(1, (double)worker.setup.gpu.sm_count / max_sms) : 1;
+    return cut_step_work(&whole, &job->problem) * slowdown <= WHOLE_WORK_MAX;
+}
+
 gemmd_status gemm_accept(struct job *job)
 {
     struct problem *problem = &job->problem;
@@ -45,8 +57,7 @@ gemmd_status gemm_accept(struct job *job)
         return GEMMD_OK;
     TRY(check_overlap(job));
     TRY(source_bind_window(job));
-    /* Whoever names a kernel wants to see it run the whole product. */
-    TRY(cut_choose(problem, pipeline_budget(), !job->preference.kernel[0], &job->cut));
+    TRY(cut_choose(problem, pipeline_budget(), !runs_whole(job), &job->cut));
     job->quick = quick_suits(job);
     return GEMMD_OK;
 }

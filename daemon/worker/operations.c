@@ -35,11 +35,11 @@ static gemmd_status region_remove(struct job *job)
 static const struct operation operations[] = {
     {"gemm", gemm_accept, gemm_start, .concurrent = true},
     {"region_add", region_add, .takes_descriptor = true},
-    {"region_remove", .accept = region_remove},
+    {"region_remove", .accept = region_remove, .gives_back = true},
     {"tensor_put", storage_accept_put, .start = storage_start},
     {"tensor_read", storage_accept_read, .start = storage_start},
     {"tensor_open", .accept = storage_open},
-    {"tensor_release", .accept = storage_release},
+    {"tensor_release", .accept = storage_release, .gives_back = true},
     {"tensor_remove", .accept = storage_remove},
     {"tensor_list", .accept = storage_list},
     {"plan", .start = served_plan},

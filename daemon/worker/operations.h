@@ -10,6 +10,7 @@ struct operation {
     gemmd_status (*accept)(struct job *job);
     void (*start)(struct job *job); /* leads to job_finish */
     bool takes_descriptor;
+    bool gives_back; /* so no limit refuses it: clients do not wait to hear that it worked */
     bool concurrent; /* may run beside others of its kind */
 };
 

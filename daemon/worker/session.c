@@ -13,6 +13,7 @@ enum {
     /* An idle connection may always have one request and one reply of this size, so that a stalled one, which
      * has used up its user's limits, stalls only itself. */
     ALLOWANCE_BYTES = 64 << 10,
+    RELEASE_BYTES_MAX = 256,
     REFUSALS_MAX = 16, /* waiting their turn, past which the connection is not read */
     RUNNING_MAX = 32,  /* finished ones that wait to be answered included */
     PIPELINES_MAX = 2  /* one drains while the next fills */
@@ -30,10 +31,12 @@ static void count_unread(struct session *session)
     session->unread = unread;
 }
 
-/* One connection that does not read takes no more than a quarter of its user's room, and one reply. */
-static bool is_clogged(int64_t reply_bytes)
+/* A connection that does not read stops at a quarter of its user's room, or at one reply once that is gone.
+ */
+static bool is_clogged(const struct session *session, int64_t reply_bytes)
 {
-    return reply_bytes > resource_limit(RESOURCE_REPLIES) / 4;
+    const int64_t limit = resource_limit(RESOURCE_REPLIES);
+    return reply_bytes > (session->user->held[RESOURCE_REPLIES] > limit ? 0 : limit / 4);
 }
 
 static void send_frames(struct session *session, struct writer *writer)
@@ -121,7 +124,7 @@ static struct job *next_to_start(const struct session *session)
     struct job *job;
     TAILQ_FOREACH (job, &session->jobs, in_session) {
         if (job->state < JOB_RUNNING)
-            return (!running || job->operation->concurrent) && !is_clogged(reply_bytes) ? job : NULL;
+            return (!running || job->operation->concurrent) && !is_clogged(session, reply_bytes) ? job : NULL;
         if (++ahead == RUNNING_MAX || (job->state == JOB_RUNNING && !job->operation->concurrent))
             break;
         running |= job->state == JOB_RUNNING;
@@ -196,7 +199,7 @@ static void hang_up(struct session *session)
 
 static bool is_full(const struct session *session)
 {
-    return is_clogged(session->unread) ||
+    return is_clogged(session, session->unread) ||
            session->job_count - REFUSALS_MAX >= MAX(limits()->requests, session->promised_requests);
 }
 
@@ -259,7 +262,8 @@ static gemmd_status keep_request(struct job *job, const msgpack_object *message)
 {
     size_t size;
     const void *body = wire_body(peer_wire(job->session->peer), &size);
-    TRY(check_inbox(job->session, (int64_t)size));
+    if (!job->operation->gives_back || size > RELEASE_BYTES_MAX)
+        TRY(check_inbox(job->session, (int64_t)size));
     if (size > job->body_capacity) {
         free(job->body);
         job->body = malloc(size);
@@ -289,7 +293,7 @@ static gemmd_status admit(struct job *job, const msgpack_object *message)
         job->descriptor = wire_take_descriptor(peer_wire(session->peer));
     if (worker.draining)
         return FAIL(GEMMD_ERROR_DISCONNECTED, "the daemon is stopping");
-    if (session->job_count) {
+    if (session->job_count && !job->operation->gives_back) {
         TRY(user_check(session->user, RESOURCE_REQUESTS, 1));
         TRY(user_check(session->user, RESOURCE_DESCRIPTORS, job->descriptor >= 0));
     }

@@ -81,7 +81,7 @@ static void on_housekeeping(uv_timer_t *timer)
     const bool workspaces = lanes_trim(age);
     const bool pooled = pool_trim(age);
     const bool waiting = jobs_wake();
-    if (!worker.statistics.requests_in_flight)
+    if (!lanes_busy())
         routines_shed();
     if (!workspaces && !pooled && !waiting)
         uv_timer_stop(timer);

@@ -22,8 +22,7 @@ struct kernel_recipe {
 };
 
 struct kernel_info {
-    const char
-        *family; /* "sm90", "sm80", "skinny", "portable", or a helper: "repack", "reduce", "occupancy" */
+    const char *family;   /* "sm90", "sm80", "skinny", "portable", or a helper such as "repack" or "reduce" */
     const char *schedule; /* "data_parallel", "split_k" or "stream_k" */
     bool tensor_cores;
     gemmd_type input, output;

@@ -82,6 +82,16 @@ def test_a_named_kernel_cannot_take_any_workspace_that_it_likes(start):
             client.call("gemm", m=1024, n=1024, k=8192, a=a, b=b, kernel=kernel, slices=128)
 
 
+@pytest.mark.parametrize(("max_sms", "whole"), [(0, True), (1, False)])
+def test_a_named_kernel_runs_the_whole_product_unless_that_is_long(start, fake_gpus, max_sms, whole):
+    daemon = start(gpus=fake_gpus("9.0", arithmetic=False))
+    with Client(daemon) as client:
+        kernel = Request(client, SMALL).send().client.receive()["kernel"]
+        a, d = ({"tensor": client.put(np.empty((6144, 6144), np.float16), zeros=True)} for _ in range(2))
+        client.call("gemm", m=6144, n=6144, k=6144, a=a, b=a, d=d, kernel=kernel, max_sms=max_sms)
+    assert (device_status(daemon)["launches"] == 2) == whole
+
+
 def test_running_out_of_gpu_memory_fails_one_request(start):
     daemon = start()
     with Client(daemon) as client:

@@ -204,6 +204,29 @@ def test_a_client_that_stops_reading_stalls_only_itself(start_daemon):
             product.check(request.receive())
 
 
+def test_many_clients_that_stop_reading_share_one_limit(start_daemon):
+    daemon = start_daemon("--set", "reply_bytes=8M")
+    with contextlib.ExitStack() as stack:
+        for _ in range(20):
+            request = Request(stack.enter_context(Client(daemon)), plain(120, 120, 1))
+            for _ in range(30):
+                request.send()
+        with Client(daemon) as other:
+            for _ in range(1000):
+                assert serves(other)
+        in_sockets = 20 * request.client.socket.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF)
+        assert device_status(daemon)["downloaded_bytes"] < 10 * MIB + 2 * in_sockets
+
+
+def test_releases_pass_the_limit_on_requests(start_daemon):
+    with Client(start_daemon("--set", "requests=1")) as client:
+        region = client.region(4)[0]
+        stalled = Request(client, plain(8, 8, 8), "stream").send()
+        client.send("region_remove", region=region)
+        stalled.receive()
+        assert client.receive()["status"] == "ok"
+
+
 def test_a_million_requests_leave_memory_flat(start_daemon):
     daemon, burst = start_daemon(), 500
     (worker,) = daemon.worker_pids()

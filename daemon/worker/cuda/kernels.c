@@ -10,6 +10,7 @@ enum { KERNELS_KEPT = 1024, KERNELS_MAX = 4096 };
 
 static void *tree; /* a kernel starts with its name, so either serves as a key */
 static int count, awaited;
+static TAILQ_HEAD(, kernel) failed = TAILQ_HEAD_INITIALIZER(failed); /* oldest first */
 
 static int compare(const void *left, const void *right)
 {
@@ -24,6 +25,13 @@ static struct kernel *look_up(const char *name)
 
 static gemmd_status add(const char *name, struct kernel **added)
 {
+    struct kernel *oldest = TAILQ_FIRST(&failed);
+    if (count >= KERNELS_KEPT && oldest) {
+        TAILQ_REMOVE(&failed, oldest, among_failed);
+        tdelete(oldest, &tree, compare);
+        free(oldest);
+        count--;
+    }
     if (count == KERNELS_MAX)
         return FAIL(GEMMD_ERROR_LIMIT, "%d different kernels are in use on this device", KERNELS_MAX);
     struct kernel *kernel = calloc(1, sizeof *kernel);
@@ -34,6 +42,7 @@ static gemmd_status add(const char *name, struct kernel **added)
         return FAIL(GEMMD_ERROR_NO_MEMORY, "out of memory for the kernel %s", name);
     }
     kernel->state = KERNEL_FAILED; /* long ago, so that it is asked for */
+    TAILQ_INSERT_TAIL(&failed, kernel, among_failed);
     count++;
     *added = kernel;
     return GEMMD_OK;
@@ -44,6 +53,7 @@ static void ask(struct kernel *kernel, const struct wishes *wishes)
     struct link_message message = {.kind = LINK_CUBIN_WANTED,
                                    .wanted = {.uid = wishes->uid, .background = wishes->background}};
     memcpy(message.wanted.kernel, kernel->name, sizeof kernel->name);
+    TAILQ_REMOVE(&failed, kernel, among_failed);
     kernel->state = KERNEL_AWAITED;
     kernel->asker = wishes->uid;
     awaited++;
@@ -113,6 +123,7 @@ static void settle(uv_work_t *work, int status)
     if (kernel->state == KERNEL_FAILED) {
         free(kernel->image);
         kernel->image = NULL;
+        TAILQ_INSERT_TAIL(&failed, kernel, among_failed);
     }
     awaited--;
     worker_kernel_arrived();
@@ -150,6 +161,7 @@ bool kernels_shed(void)
         return false;
     tdestroy(tree, destroy);
     tree = NULL;
+    TAILQ_INIT(&failed);
     count = 0;
     worker.statistics.kernels_loaded = 0;
     return true;

@@ -19,6 +19,7 @@ struct kernel {
     gemmd_status status;
     char message[ERROR_MESSAGE_MAX];
     uv_work_t work;
+    TAILQ_ENTRY(kernel) among_failed;
 };
 
 /* Gives the kernel if it is loaded. Otherwise asks for it and gives GEMMD_ERROR_TIMEOUT, unless that has been

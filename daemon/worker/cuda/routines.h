@@ -19,7 +19,7 @@ gemmd_status routines_plan(const struct problem *problem, const struct gpu *gpu,
 
 void routines_tune(const struct link_tuning *tuning);
 void routines_forget_tunings(void);
-/* For when no request is in flight: lets go of a surfeit of kernels. */
+/* For when the device is idle: lets go of a surfeit of kernels. */
 void routines_shed(void);
 
 #endif
