@@ -145,7 +145,7 @@ static void any_problem_gets_a_sound_plan_on_any_gpu(void **state)
             draw(31, 31, 31);
         check_plan(NULL);
     }
-    for (int family = 0; family < FAMILY_OCCUPANCY; family++)
+    for (int family = 0; family <= FAMILY_REPACK; family++)
         assert_true(trial.laid_out[family] > 0);
 }
 
