@@ -30,14 +30,13 @@ constexpr int DEPTH = SIZE == 16 ? 1 : 4, ROUNDS = TILE_K / 4 / DEPTH;
 using Fragment = Line<STORED, DEPTH>;
 using Sums = Sum[FRAGMENTS_M][4 * FRAGMENTS_N];
 
-template <bool k_major>
-INLINE Fragment load_fragment(u32 tile, int first_row, int eighth, int round, bool conjugate)
+template <bool k_major> INLINE Fragment load_fragment(u32 tile, int first_row, int eighth, int round)
 {
     Fragment fragment;
 #pragma unroll
     for (int k = 0; k < DEPTH; k++) {
         const u32 at = tile + lane_offset<k_major>(first_row, eighth, round * DEPTH + k);
-        load_element(fragment.at[k], static_cast<const u8 *>(__cvta_shared_to_generic(at)), conjugate);
+        load_element(fragment.at[k], static_cast<const u8 *>(__cvta_shared_to_generic(at)));
     }
     return fragment;
 }
@@ -57,13 +56,13 @@ struct Consumer {
     {
     }
 
-    METHOD void load(const gemm_params &p, Operands &to, int round, int j) const
+    METHOD void load(Operands &to, int round, int j) const
     {
 #pragma unroll
         for (int i = 0; i < 2 * FRAGMENTS_M; i++)
             if (j == 0)
-                to.x[i] = load_fragment<X_K_MAJOR>(ring.memory(), row, i, round, p.x_conjugate);
-        to.y = load_fragment<Y_K_MAJOR>(ring.memory() + X_BYTES, column, j, round, p.y_conjugate);
+                to.x[i] = load_fragment<X_K_MAJOR>(ring.memory(), row, i, round);
+        to.y = load_fragment<Y_K_MAJOR>(ring.memory() + X_BYTES, column, j, round);
     }
 
     // Operands load one multiply ahead, across the ends of stages too. A barrier's arrival can overtake
@@ -71,10 +70,11 @@ struct Consumer {
     METHOD void accumulate(const gemm_params &p, Sums &sums, u32 steps)
     {
         constexpr int TURNS = ROUNDS * FRAGMENTS_N;
+        const Signs signs(p.x_conjugate, p.y_conjugate);
         Operands next;
         u32 previous = 0;
         barrier_wait(ring.full(), ring.parity);
-        load(p, next, 0, 0);
+        load(next, 0, 0);
 #pragma unroll 1
         for (u32 step = 0; step < steps; step++) {
 #pragma unroll
@@ -88,10 +88,10 @@ struct Consumer {
                     if (step + 1 < steps)
                         barrier_wait(ring.full(), ring.parity);
                 }
-                load(p, next, (turn + 1) % TURNS / FRAGMENTS_N, (turn + 1) % FRAGMENTS_N);
+                load(next, (turn + 1) % TURNS / FRAGMENTS_N, (turn + 1) % FRAGMENTS_N);
 #pragma unroll
                 for (int i = 0; i < FRAGMENTS_M; i++)
-                    mma(sums[i] + 4 * (turn % FRAGMENTS_N), now.x + 2 * i, now.y);
+                    mma(sums[i] + 4 * (turn % FRAGMENTS_N), now.x + 2 * i, now.y, signs);
             }
         }
         release(previous);

@@ -87,11 +87,11 @@ template <class V> INLINE Pair<Output> narrow_both(V first, V second)
     }
 }
 
-// Whether a tile of this size is all inside Out, and every even column of it starts an aligned Pair.
-INLINE bool takes_pairs(const epilogue_params &p, Place corner, int rows, int columns)
+// Whether a tile of this size is all inside Out, in contiguous rows that start at multiples of `alignment`.
+INLINE bool takes_vectors(const epilogue_params &p, Place corner, int rows, int columns, int alignment)
 {
     const u64 offsets = p.out.address | (p.out.row_stride | p.out.batch_stride) * sizeof(OUTPUT);
-    return p.out.column_stride == 1 && offsets % alignof(Pair<Output>) == 0 && corner.row + rows <= p.rows &&
+    return p.out.column_stride == 1 && offsets % alignment == 0 && corner.row + rows <= p.rows &&
            (corner.column + columns) / (PAIRED ? 2 : 1) <= p.columns;
 }
 
@@ -116,16 +116,45 @@ INLINE void store_fragment(const epilogue_params &p, const V *values, Place at)
     }
 }
 
+// Four fragments of 16-bit results. The four lanes of a row trade words until each holds one fragment's 16
+// bytes, since a fragment alone fills only half a sector.
+template <class V> INLINE void store_four_fragments(const epilogue_params &p, const V *values, Place at)
+{
+    const int lane = threadIdx.x % 32;
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        u32 words[4];
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            words[i] = narrow_pair<Output>(values[4 * i + 2 * half], values[4 * i + 2 * half + 1]);
+#pragma unroll
+        for (int trade = 0; trade < 4; trade++) {
+            const int distance = 1 + trade / 2, low = trade % 2 * (3 - distance), high = low + distance;
+            const u32 got = __shfl_xor_sync(WHOLE_WARP, lane & distance ? words[low] : words[high], distance);
+            words[low] = lane & distance ? got : words[low];
+            words[high] = lane & distance ? words[high] : got;
+        }
+        OUTPUT *to =
+            element<OUTPUT>(p.out, at.batch, at.row + lane / 4 + 8 * half, 0) + at.column + lane % 4 * 8;
+        global(reinterpret_cast<uint4 *>(to)) = {words[0], words[1], words[2], words[3]};
+    }
+}
+
 // A warp's 16 rows by 8 * count columns.
 template <int count> INLINE void store_fragments(const epilogue_params &p, const Sum *sums, Place at)
 {
     // All of C is read before any of D is written: they may be one matrix, so loads cannot pass stores.
     Value values[4 * count];
     finish_fragments<count>(p, sums, values, at);
-    if (takes_pairs(p, at, 16, 8 * count)) {
+    constexpr bool BY_FOURS = sizeof(Output) == 2 && count % 4 == 0;
+    if (takes_vectors(p, at, 16, 8 * count, BY_FOURS ? 16 : alignof(Pair<Output>))) {
 #pragma unroll
-        for (int i = 0; i < count; i++)
-            store_fragment<true>(p, values + 4 * i, {at.batch, at.row, at.column + 8 * i});
+        for (int i = 0; i < count; i += BY_FOURS ? 4 : 1) {
+            if constexpr (BY_FOURS)
+                store_four_fragments(p, values + 4 * i, {at.batch, at.row, at.column + 8 * i});
+            else
+                store_fragment<true>(p, values + 4 * i, {at.batch, at.row, at.column + 8 * i});
+        }
     } else {
 #pragma unroll
         for (int i = 0; i < count; i++)

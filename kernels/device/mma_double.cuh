@@ -37,20 +37,36 @@ INLINE void mma(f64 &a, f64 &b, f64 &c, f64 &d, Line<f64, depth> upper, Line<f64
 #endif
 }
 
-// By an integer instruction, which leaves the f64 units to the multiplies.
-INLINE f64 negated_if(f64 x, bool negate)
-{
-    return __hiloint2double(__double2hiint(x) ^ u32(negate) << 31, __double2loint(x));
-}
+// Conjugation, as masks for the parts of X. They are worked out so that the compiler cannot know their low
+// words to be zero: it would then share those registers between operands, and copy them back before every
+// multiply.
+struct Signs {
+    u64 x, y, product;
 
-template <int depth> INLINE void mma(f64 *sums, const Line<f64, depth> *x, Line<f64, depth> y)
+    METHOD Signs(int x_conjugate, int y_conjugate)
+        : x(mask(x_conjugate)), y(mask(y_conjugate)), product(mask(1 ^ x_conjugate ^ y_conjugate))
+    {
+    }
+    INLINE u64 mask(u64 zero_or_one)
+    {
+        return zero_or_one << 63 | zero_or_one >> 1;
+    }
+    // By integer instructions, which leave the f64 units to the multiplies.
+    INLINE f64 apply(u64 mask, f64 to)
+    {
+        return __longlong_as_double(__double_as_longlong(to) ^ mask);
+    }
+};
+
+template <int depth> INLINE void mma(f64 *sums, const Line<f64, depth> *x, Line<f64, depth> y, const Signs &)
 {
     mma(sums[0], sums[1], sums[2], sums[3], x[0], x[1], y);
 }
 
 // As a real multiply, with the parts of each k as two k. Eight rows of X become sixteen, of which the upper
 // give real parts and the lower imaginary ones, so that Y is used just as it was loaded.
-template <int depth> INLINE void mma(cf64 *sums, const Line<cf64, depth> *x, Line<cf64, depth> y)
+template <int depth>
+INLINE void mma(cf64 *sums, const Line<cf64, depth> *x, Line<cf64, depth> y, const Signs &signs)
 {
 #pragma unroll
     for (int half = 0; half < 2; half++) {
@@ -58,8 +74,8 @@ template <int depth> INLINE void mma(cf64 *sums, const Line<cf64, depth> *x, Lin
 #pragma unroll
         for (int k = 0; k < depth; k++) {
             const cf64 z = x[half].at[k];
-            upper.at[2 * k] = z.re, upper.at[2 * k + 1] = negated_if(z.im, true);
-            lower.at[2 * k] = z.im, lower.at[2 * k + 1] = z.re;
+            upper.at[2 * k] = z.re, upper.at[2 * k + 1] = Signs::apply(signs.product, z.im);
+            lower.at[2 * k] = Signs::apply(signs.x, z.im), lower.at[2 * k + 1] = Signs::apply(signs.y, z.re);
             parts.at[2 * k] = y.at[k].re, parts.at[2 * k + 1] = y.at[k].im;
         }
         cf64 *row = sums + 2 * half;
@@ -67,13 +83,13 @@ template <int depth> INLINE void mma(cf64 *sums, const Line<cf64, depth> *x, Lin
     }
 }
 
-INLINE void load_element(f64 &to, const u8 *from, bool)
+INLINE void load_element(f64 &to, const u8 *from)
 {
     to = *reinterpret_cast<const f64 *>(from);
 }
 
-INLINE void load_element(cf64 &to, const u8 *from, bool conjugate)
+INLINE void load_element(cf64 &to, const u8 *from)
 {
     const double2 both = *reinterpret_cast<const double2 *>(from);
-    to = {both.x, negated_if(both.y, conjugate)};
+    to = {both.x, both.y};
 }

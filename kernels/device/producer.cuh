@@ -107,5 +107,6 @@ struct Producer {
                 expect(ring);
                 load(ring, step, true, true);
             }
+        admit_next_kernel();
     }
 };

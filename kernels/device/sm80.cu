@@ -79,6 +79,19 @@ struct Pass {
         bool wanted;
     };
 
+    METHOD Copy copy_for(int turn, int stage) const
+    {
+        return {shared_address(shared) + stage * STAGE_BYTES,
+                x.source(step_of(turn), x_part(product_of(turn))),
+                y.source(step_of(turn), y_part(product_of(turn))), turn < turns};
+    }
+
+    template <int portions> METHOD void copy_portion(const Copy &copy, int portion) const
+    {
+        x.copy_whole<portions>(copy.to, copy.x_from, copy.wanted, portion);
+        y.copy_whole<portions>(copy.to + XTile::BYTES, copy.y_from, copy.wanted, portion);
+    }
+
     // Each slice's fragments load while the one before multiplies, across the ends of stages too. This
     // recurses because compilers leave some loops with a barrier rolled, which sends the fragments to local
     // memory.
@@ -92,10 +105,8 @@ struct Pass {
             reading = reading == STAGES - 1 ? 0 : reading + 1;
         }
         warp.load(shared + reading * STAGE_BYTES, (slice + 1) % Warp::SLICES);
-        if constexpr (whole && slice < LAST) {
-            x.copy_whole<LAST>(copy.to, copy.x_from, copy.wanted, slice);
-            y.copy_whole<LAST>(copy.to + XTile::BYTES, copy.y_from, copy.wanted, slice);
-        }
+        if constexpr (whole && slice < LAST)
+            copy_portion<LAST>(copy, slice);
         warp.multiply(sums, slice);
         if constexpr (slice < LAST)
             multiply_slices<whole, slice + 1>(copy, warp, sums);
@@ -104,19 +115,22 @@ struct Pass {
     template <bool whole> METHOD void take_turn(int turn, Warp &warp, Sums &sums)
     {
         const int ahead = turn + STAGES - 1;
-        const Copy copy{shared_address(shared) + filling * STAGE_BYTES,
-                        x.source(step_of(ahead), x_part(product_of(ahead))),
-                        y.source(step_of(ahead), y_part(product_of(ahead))), ahead < turns};
         if (!whole)
             copy_ragged(ahead, filling);
-        multiply_slices<whole>(copy, warp, sums);
+        multiply_slices<whole>(copy_for(ahead, filling), warp, sums);
     }
 
     METHOD void accumulate(Warp &warp, Sums &sums)
     {
+        const int whole_turns = x.has_whole_chunks() && y.has_whole_chunks()
+                                    ? min(turns, (x.k / TILE_K - first_step) * PRODUCTS)
+                                    : 0;
 #pragma unroll 1
-        for (int stage = 0; stage < STAGES - 1; stage++) {
-            copy_ragged(stage, stage);
+        for (int turn = 0; turn < STAGES - 1; turn++) {
+            if (turn < whole_turns)
+                copy_portion<1>(copy_for(turn, turn), 0);
+            else
+                copy_ragged(turn, turn);
             commit_copies();
         }
         await_copies<STAGES - 2>();
@@ -124,9 +138,6 @@ struct Pass {
         Sums fresh;
         clear(sums), clear(fresh);
         // Turns that copy whole steps have a loop of their own, with no branch in it.
-        const int whole_turns = x.has_whole_chunks() && y.has_whole_chunks()
-                                    ? min(turns, (x.k / TILE_K - first_step) * PRODUCTS)
-                                    : 0;
         const int whole_end = whole_turns == turns ? turns : whole_turns - (STAGES - 1);
         int turn = 0;
 #pragma unroll 1

@@ -8,12 +8,13 @@ using YTile = Tile<Y_K_MAJOR, TILE_N, Y_K_MAJOR ? 4 * ELEMENT_BYTES : 32>;
 
 struct Warp {
     static constexpr int SLICES = TILE_K / 4;
-    const gemm_params &p;
+    Signs signs;
     int row, column;
     Line<STORED, 1> x[2][2 * FRAGMENTS_M], y[2][FRAGMENTS_N];
 
     METHOD Warp(const gemm_params &params, int first_row, int first_column)
-        : p(params), row(first_row + threadIdx.x % 32 / 4), column(first_column + threadIdx.x % 32 / 4)
+        : signs(params.x_conjugate, params.y_conjugate), row(first_row + threadIdx.x % 32 / 4),
+          column(first_column + threadIdx.x % 32 / 4)
     {
     }
 
@@ -27,12 +28,11 @@ struct Warp {
         const int k = 4 * slice + threadIdx.x % 4;
 #pragma unroll
         for (int i = 0; i < 2 * FRAGMENTS_M; i++)
-            load_element(x[slice % 2][i].at[0], stage + offset<XTile, X_K_MAJOR>(row + 8 * i, k),
-                         p.x_conjugate);
+            load_element(x[slice % 2][i].at[0], stage + offset<XTile, X_K_MAJOR>(row + 8 * i, k));
 #pragma unroll
         for (int j = 0; j < FRAGMENTS_N; j++)
             load_element(y[slice % 2][j].at[0],
-                         stage + XTile::BYTES + offset<YTile, Y_K_MAJOR>(column + 8 * j, k), p.y_conjugate);
+                         stage + XTile::BYTES + offset<YTile, Y_K_MAJOR>(column + 8 * j, k));
     }
 
     METHOD void multiply(Sums &sums, int slice) const
@@ -41,6 +41,6 @@ struct Warp {
         for (int i = 0; i < FRAGMENTS_M; i++)
 #pragma unroll
             for (int j = 0; j < FRAGMENTS_N; j++)
-                mma(sums[i] + 4 * j, x[slice % 2] + 2 * i, y[slice % 2][j]);
+                mma(sums[i] + 4 * j, x[slice % 2] + 2 * i, y[slice % 2][j], signs);
     }
 };

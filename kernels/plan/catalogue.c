@@ -135,6 +135,7 @@ static const char *const sample[] = {
     "sm90_cf64_cc_cf64_64x32x8_1x1_s8_direct_by2_bias_cf64",
     "sm80_bf16_rc_bf16_128x128x64_s3",
     "sm80_f16_cr_f16_128x128x64_s2_by2_bias_f16_gelu",
+    "sm80_f16_cr_f16_128x64x64_s2_bias_f16_gelu",
     "sm80_e4m3_rc_e5m2_64x16x64_s2_swap_by4_scaled",
     "sm80_s8_rc_bf16_64x64x128_s3_by2_c_f32",
     "sm80_tf32_rc_f32_64x64x32_s3_by2",

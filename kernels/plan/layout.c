@@ -212,6 +212,7 @@ static void add_sm90(struct layout *layout, const struct arrangement *a)
         place_stream_k(builder, a, &params);
     const bool x_first = is_constant(a, &a->x) && (a->x.rows >= a->y.rows || !is_constant(a, &a->y));
     params.early = x_first ? EARLY_X : is_constant(a, &a->y) ? EARLY_Y : EARLY_NONE;
+    params.admits_late = params.early != EARLY_NONE;
     params.x_read_once =
         a->y.rows <= (int64_t)spec->tile_n * spec->cluster_n && a->x.side.batches == a->problem->batch;
     params.y_read_once =

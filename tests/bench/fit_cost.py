@@ -3,7 +3,8 @@
     python3 tests/bench/fit_cost.py [--dry-run] [--hold-out] SURVEY.tsv...
 
 What matters is which of a shape's candidates is quickest. So errors count against each shape's own mean error,
-and count most for candidates that are, or are estimated to be, near the best.
+and count most for candidates that are, or are estimated to be, near the best. A second pass then lessens
+the time that the choices themselves lose.
 """
 
 import argparse
@@ -16,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import least_squares
+from scipy.optimize import least_squares, minimize
 from tables import Row, Table, figure, label
 
 Vector = NDArray[np.float64]
@@ -25,6 +26,9 @@ ROOT = Path(__file__).resolve().parents[2]
 CONSTANTS = ROOT / "kernels/plan/cost_constants.h"
 CONSTANT = re.compile(r"X\(([A-Z0-9_]+), ([0-9.e+-]+)\)")
 MEMORY_GBS = {"H100": 3352, "H200": 4814}
+REACH = np.log(3)  # a fit that moves a constant further is making up for something that the model lacks
+BLUR = 0.012
+SQUARES_WEIGHT = 0.3
 NEARNESS = 0.15  # of the logarithm of a time
 ABSOLUTE_WEIGHT = 0.15
 INERTIA = 0.08  # holds constants that the surveys say little about
@@ -94,6 +98,12 @@ class Races:
         means = np.bincount(self.race, errors * weights) / (np.bincount(self.race, weights) + 1e-12)
         return np.asarray(np.sqrt(weights) * (errors - (1 - ABSOLUTE_WEIGHT) * means[self.race]))
 
+    def regrets(self, log_estimates: Vector) -> Vector:
+        """For each race, the time lost by choosing on the estimates, blurred so that it has a gradient."""
+        chances = np.exp(-self.behind(log_estimates) / BLUR)
+        lost = np.bincount(self.race, chances * self.behind(self.log_times))
+        return np.asarray(lost / np.bincount(self.race, chances))
+
     def gaps(self, log_estimates: Vector) -> Vector:
         """For each race, the time of the least estimate over the least time."""
         gaps = np.ones(len(self.names))
@@ -113,8 +123,22 @@ def fit(model: Model, races: Races, training: NDArray[np.bool_]) -> Vector:
                 [races.residuals(model.log_estimates(trial), weights), INERTIA * (trial - start)]
             )
 
-        current = least_squares(residuals, current, loss="soft_l1", f_scale=0.04, max_nfev=12).x
-    return current
+        current = least_squares(
+            residuals,
+            current,
+            loss="soft_l1",
+            f_scale=0.04,
+            max_nfev=12,
+            bounds=(start - REACH, start + REACH),
+        ).x
+
+    def loss(trial: Vector) -> float:
+        estimates = model.log_estimates(trial)
+        squares = np.sum(races.residuals(estimates, weights) ** 2) + np.sum((INERTIA * (trial - start)) ** 2)
+        return float(np.sum(races.regrets(estimates)[training]) + SQUARES_WEIGHT * squares)
+
+    bounds = np.stack([start - REACH, start + REACH], axis=1)
+    return np.asarray(minimize(loss, current, method="L-BFGS-B", bounds=bounds, options={"maxiter": 60}).x)
 
 
 def main() -> None:
