@@ -49,6 +49,13 @@ int64_t operand_bytes(const struct operand *operand, int64_t batch)
     return (int64_t)span_bytes(operand, batch);
 }
 
+/* Batches that overlap take more room than they span once they are laid apart, as on a device. */
+static __int128 packed_bytes(const struct operand *operand, int64_t batch)
+{
+    return (__int128)(operand->batch_stride ? batch : 1) * operand->rows * operand->columns *
+           dtype_bytes(operand->type);
+}
+
 /* Batches either follow one another or interleave within the pitch. */
 static bool batches_are_apart(const struct operand *operand, int64_t batch)
 {
@@ -87,7 +94,8 @@ gemmd_status operand_validate(struct operand *operand, const char *name, int64_t
     if (batch <= 1)
         operand->batch_stride = 0;
     if (operand->ld > PROBLEM_OPERAND_BYTES_MAX || operand->batch_stride > PROBLEM_OPERAND_BYTES_MAX ||
-        span_bytes(operand, batch) > PROBLEM_OPERAND_BYTES_MAX)
+        span_bytes(operand, batch) > PROBLEM_OPERAND_BYTES_MAX ||
+        packed_bytes(operand, batch) > PROBLEM_OPERAND_BYTES_MAX)
         return FAIL(GEMMD_ERROR_LIMIT,
                     "%s is too large: %" PRId64 " x %" PRId64 " x %" PRId64 " of %s, with ld %" PRId64
                     " and batch_stride %" PRId64 ", overflows the limit of 1 TiB",

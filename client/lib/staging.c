@@ -62,12 +62,10 @@ static struct move whole_operand(const gemmd_request *request, enum operand_id i
                          .plane_pitch = operand->batch_stride * element};
 }
 
-/* Batches that overlap may pack to far more than they span, so this saturates. */
 static int64_t packed_bytes(const gemmd_request *request, enum operand_id id)
 {
     const struct move move = whole_operand(request, id);
-    const __int128 bytes = (__int128)move.width * move.lines * move.planes;
-    return bytes < PROBLEM_OPERAND_BYTES_MAX ? (int64_t)bytes : PROBLEM_OPERAND_BYTES_MAX;
+    return move.width * move.lines * move.planes;
 }
 
 static void copy_timed(gemmd_request *request, const struct move *move, char *operand, char *packed)
