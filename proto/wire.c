@@ -87,25 +87,35 @@ static gemmd_status socket_failure(const char *call)
 
 /* ---- Receiving ---- */
 
-/* Grows with what has arrived, never with what a header claims. */
-static gemmd_status make_room(struct wire *wire, size_t wanted)
+static void forget_read(struct wire *wire)
 {
-    if (wire->in_start > 0) {
-        memmove(wire->in, wire->in + wire->in_start, wire_unread(wire));
-        wire->in_end -= wire->in_start;
-        wire->in_start = 0;
-    }
-    if (wire->in_end < wire->in_capacity)
-        return GEMMD_OK;
-    size_t capacity = 2 * wire->in_capacity < wanted ? 2 * wire->in_capacity : wanted;
+    if (wire->in_start == 0)
+        return;
+    memmove(wire->in, wire->in + wire->in_start, wire_unread(wire));
+    wire->in_end -= wire->in_start;
+    wire->in_start = 0;
+}
+
+static bool resize_input(struct wire *wire, size_t capacity)
+{
     if (capacity < FIRST_CAPACITY)
         capacity = FIRST_CAPACITY;
     unsigned char *in = realloc(wire->in, capacity);
     if (!in)
-        return FAIL(GEMMD_ERROR_NO_MEMORY, "out of memory for a frame of %zu bytes", wanted);
+        return false;
     wire->in = in;
     wire->in_capacity = capacity;
-    return GEMMD_OK;
+    return true;
+}
+
+/* Grows with what has arrived, never with what a header claims. */
+static gemmd_status make_room(struct wire *wire, size_t wanted)
+{
+    forget_read(wire);
+    const size_t capacity = 2 * wire->in_capacity < wanted ? 2 * wire->in_capacity : wanted;
+    if (wire->in_end < wire->in_capacity || resize_input(wire, capacity))
+        return GEMMD_OK;
+    return FAIL(GEMMD_ERROR_NO_MEMORY, "out of memory for a frame of %zu bytes", wanted);
 }
 
 static gemmd_status keep_descriptors(struct wire *wire, struct msghdr *header)
@@ -281,10 +291,10 @@ gemmd_status wire_flush(struct wire *wire)
 
 void wire_trim(struct wire *wire)
 {
-    if (wire->in_capacity > KEPT_CAPACITY && wire_unread(wire) == 0) {
-        free(wire->in);
-        wire->in = NULL;
-        wire->in_start = wire->in_end = wire->in_capacity = 0;
+    /* A buffer that grew for the frame that is arriving is at least half full. */
+    if (wire->in_capacity > KEPT_CAPACITY && wire_unread(wire) < wire->in_capacity / 2) {
+        forget_read(wire);
+        resize_input(wire, wire_unread(wire));
     }
     if (wire->frame.zone)
         msgpack_zone_clear(wire->frame.zone);

@@ -84,6 +84,23 @@ static void a_claimed_length_reserves_nothing(void **state)
     assert_in_range(receiver.in_capacity, 9, 64 << 10);
 }
 
+static void the_start_of_a_frame_does_not_keep_the_last_one_s_buffer(void **state)
+{
+    (void)state;
+    enum { BYTES = 4 << 20 };
+    writer_begin_request(&sender.out, 1, "test");
+    memset(put_space(&sender.out, "data", BYTES), 0, BYTES);
+    OK(writer_finish(&sender.out));
+    next_message();
+    const msgpack_object *message;
+    assert_int_equal(write(sender.socket, "\x01\x00", 2), 2);
+    OK(wire_receive(&receiver, &message));
+    wire_trim(&receiver);
+    assert_in_range(receiver.in_capacity, 2, 64 << 10);
+    assert_int_equal(write(sender.socket, "\x00\x00\x80", 3), 3);
+    assert_int_equal(next_message()->via.map.size, 0);
+}
+
 static void a_closed_peer_is_heard_out_and_raises_no_signal(void **state)
 {
     (void)state;
@@ -158,6 +175,7 @@ int main(void)
 #define TEST(name) cmocka_unit_test_setup_teardown(name, connect_pair, close_pair)
     const struct CMUnitTest tests[] = {TEST(descriptors_stay_with_their_frames_when_the_socket_is_full),
                                        TEST(a_claimed_length_reserves_nothing),
+                                       TEST(the_start_of_a_frame_does_not_keep_the_last_one_s_buffer),
                                        TEST(a_closed_peer_is_heard_out_and_raises_no_signal),
                                        TEST(a_failed_frame_leaves_its_neighbours_whole),
                                        TEST(the_planner_s_plans_cross_the_wire_and_pass_its_checks)};
