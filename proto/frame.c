@@ -66,7 +66,7 @@ static gemmd_status scan_value(struct scan *scan, uint64_t *items)
     return GEMMD_OK;
 }
 
-static gemmd_status scan_body(const unsigned char *body, size_t size)
+static gemmd_status scan_body(const unsigned char *body, size_t size, size_t value_limit)
 {
     struct scan scan = {body, body + size, 0};
     uint64_t left[FRAME_DEPTH_MAX + 1] = {1};
@@ -75,8 +75,8 @@ static gemmd_status scan_body(const unsigned char *body, size_t size)
         TRY(scan_value(&scan, &items));
         left[depth]--;
         scan.values += items;
-        if (scan.values > FRAME_VALUES_MAX)
-            return FAIL(GEMMD_ERROR_LIMIT, "the frame holds more than %d elements", FRAME_VALUES_MAX);
+        if (scan.values > value_limit)
+            return FAIL(GEMMD_ERROR_LIMIT, "the frame holds more than %zu elements", value_limit);
         if (items > 0 && depth == FRAME_DEPTH_MAX)
             return FAIL(GEMMD_ERROR_LIMIT, "the frame is nested more than %d deep", FRAME_DEPTH_MAX);
         if (items > 0)
@@ -93,7 +93,7 @@ gemmd_status frame_parse(struct frame *frame, const void *body, size_t size)
 {
     if (size == 0)
         return FAIL(GEMMD_ERROR_PROTOCOL, "malformed frame: it is empty");
-    TRY(scan_body(body, size));
+    TRY(scan_body(body, size, frame->value_limit ? frame->value_limit : FRAME_VALUES_MAX));
     if (frame->zone)
         msgpack_zone_clear(frame->zone);
     else

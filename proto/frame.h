@@ -13,7 +13,11 @@ enum {
     FRAME_BYTES_MAX = 64 << 20, /* of the body; a daemon may be configured to take less */
     FRAME_HELLO_BYTES_MAX = 16 << 10,
     FRAME_DEPTH_MAX = 16,
-    FRAME_VALUES_MAX = 1 << 20 /* keys count too */
+    /* Keys count too. A value of one byte takes 24 once parsed, and keys are searched one by one, so the
+     * daemon takes few. A reply may list all that a device holds. */
+    FRAME_REQUEST_VALUES_MAX = 1 << 10,
+    FRAME_ADMIN_VALUES_MAX = 1 << 15,
+    FRAME_VALUES_MAX = 1 << 24
 };
 
 /* A parsed body. Its strings and bytes point into the body. Start from all zeros; once a frame has been used,
@@ -21,6 +25,7 @@ enum {
 struct frame {
     msgpack_object root; /* a map */
     msgpack_zone *zone;
+    size_t value_limit; /* 0 for FRAME_VALUES_MAX */
 };
 
 uint32_t frame_length(const unsigned char header[FRAME_HEADER_BYTES]);

@@ -12,9 +12,9 @@ struct wire {
     size_t frame_limit; /* for received bodies. FRAME_BYTES_MAX at first; may be changed at any time. */
     bool exact;         /* never read past the current frame: for a socket that will be handed on */
     struct writer out;  /* write frames here, then flush */
+    struct frame frame; /* its value_limit may be changed too */
 
     /* Private. */
-    struct frame frame;
     unsigned char *in;
     size_t body_bytes, in_start, in_end, in_capacity, out_sent;
     bool broken;
@@ -51,7 +51,7 @@ void wire_detach(struct wire *wire);
 /* Sends what the socket will take. While wire_unsent is not 0, poll for writing and call it again. */
 gemmd_status wire_flush(struct wire *wire);
 size_t wire_unsent(const struct wire *wire);
-/* Gives back buffers that a large frame left behind, if they are empty. Ends the life of the last message. */
+/* Gives back the room that a large frame left behind. Ends the life of the last message. */
 void wire_trim(struct wire *wire);
 
 /* Blocks until a message has come, flushing meanwhile, or gives GEMMD_ERROR_TIMEOUT. A negative timeout is

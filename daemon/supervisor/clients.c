@@ -91,6 +91,7 @@ static void begin_administering(struct client *client)
     client->user->connections++;
     wire->exact = false;
     wire->frame_limit = ADMIN_FRAME_BYTES;
+    wire->frame.value_limit = FRAME_ADMIN_VALUES_MAX;
     welcome_write(client_reply(client), NULL);
     client_answer(client, GEMMD_OK);
 }

@@ -402,6 +402,7 @@ static void on_drained(void *owner)
 static void apply_frame_limit(const struct session *session)
 {
     peer_wire(session->peer)->frame_limit = (size_t)MIN(limits()->frame_bytes, FRAME_BYTES_MAX);
+    peer_wire(session->peer)->frame.value_limit = FRAME_REQUEST_VALUES_MAX;
 }
 
 static void greet(struct session *session)

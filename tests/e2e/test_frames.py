@@ -17,7 +17,7 @@ BAD_BODIES = [
     (b"\xdd\xff\xff\xff\xff", "protocol", "claims 4294967295 elements"),
     (b"\x81\xa1a\xc6\x7f\xff\xff\xff", "protocol", "claims 2147483647 bytes"),
     (b"\x91" * 40 + b"\x00", "limit", "nested"),
-    (msgpack.packb({"a": [0] * (1 << 20)}), "limit", "more than 1048576 elements"),
+    (msgpack.packb({"a": [0] * 1024}), "limit", "more than 1024 elements"),
 ]
 
 
@@ -32,6 +32,12 @@ def test_a_bad_frame_spoils_only_itself(cpu_daemon, body, status, cause):
         reply = client.receive()
         assert reply["id"] == 0 and is_refusal(reply, status, cause), reply
         client.multiply()
+
+
+def test_the_supervisor_bounds_the_values_in_a_frame_too(cpu_daemon):
+    with Raw(cpu_daemon.socket, admin=True) as client:
+        assert is_refusal(client.call("status", more=[0] * (1 << 15)), "limit", "more than 32768 elements")
+        client.ok("status")
 
 
 @pytest.mark.parametrize("hello", [{"greet": False}, {}, {"admin": True}])
@@ -52,6 +58,11 @@ def test_an_oversized_frame_ends_only_its_connection(cpu_daemon, hello):
         ({"k": -1}, "invalid", "k is -1"),
         ({"n": 1 << 63}, "invalid", "'n' must be below 2^63"),
         ({"m": 1 << 30, "k": 1 << 30, "batch": 1 << 30}, "limit", "A is too large"),
+        (
+            {"k": 1 << 30, "batch": 1 << 27, "a": {"type": "f16", "batch_stride": 1}},
+            "limit",
+            "A is too large",
+        ),
         ({"a": {"type": 255}}, "invalid", "A: 'type' must be a string, not 255"),
         ({"a": {"type": "f17"}}, "invalid", "unknown type 'f17'"),
         ({"b": {"type": "f32", "data": bytes(256)}}, "invalid", "A is f16 but B is f32"),
