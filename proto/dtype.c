@@ -138,8 +138,3 @@ const char *cache_outcome_name(gemmd_cache cache)
 {
     return name_of(cache_outcome_names, COUNT(cache_outcome_names), (int)cache);
 }
-
-gemmd_status cache_outcome_parse(const char *name, gemmd_cache *cache)
-{
-    PARSE(cache_outcome_names, "cache outcome", name, cache);
-}

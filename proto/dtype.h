@@ -30,6 +30,5 @@ gemmd_status layout_parse(const char *name, gemmd_layout *layout);
 const char *raster_name(gemmd_raster raster); /* "auto", "along_m", "along_n" */
 gemmd_status raster_parse(const char *name, gemmd_raster *raster);
 const char *cache_outcome_name(gemmd_cache cache); /* "none", "hit", "miss" */
-gemmd_status cache_outcome_parse(const char *name, gemmd_cache *cache);
 
 #endif

@@ -324,7 +324,11 @@ gemmd_status result_read(const msgpack_object *reply, gemmd_result *result)
 {
     TRY(field_text(reply, "device", result->device, sizeof result->device));
     TRY(field_text(reply, "kernel", result->kernel, sizeof result->kernel));
-    TRY_NAME(reply, "cache", cache_outcome_parse, &result->cache);
+    /* A later daemon may know more outcomes, which must not fail a finished product. */
+    result->cache = GEMMD_CACHE_NONE;
+    for (gemmd_cache known = GEMMD_CACHE_HIT; known <= GEMMD_CACHE_MISS; known++)
+        if (value_is(field(reply, "cache"), cache_outcome_name(known)))
+            result->cache = known;
 #define READ_TIME(name) TRY(field_double(reply, #name, &result->name));
     RESULT_TIMES(READ_TIME)
     return field_int32(reply, "merged", 0, INT_MAX, &result->merged);

@@ -98,8 +98,10 @@ static gemmd_status greet(struct channel *channel, const struct hello *hello, do
     if (status != GEMMD_OK)
         return FAIL(status == GEMMD_ERROR_TIMEOUT ? GEMMD_ERROR_NO_DAEMON : status,
                     "no greeting from the daemon at %s: %s", channel->address.sun_path, error_message());
-    TRY(reply_status(reply));
-    return welcome_read(reply, &channel->welcome);
+    const gemmd_status answer = reply_status(reply);
+    if (answer == GEMMD_ERROR_NO_DAEMON) /* it is stopping, and the next attempt finds its successor */
+        return GEMMD_ERROR_DISCONNECTED;
+    return answer == GEMMD_OK ? welcome_read(reply, &channel->welcome) : answer;
 }
 
 static gemmd_status open_once(struct channel *channel, const gemmd_options *options,

@@ -214,11 +214,13 @@ static bool may_have_written(const gemmd_request *request, uint64_t bytes_delive
 /* Any request may depend on another's D, so none is sent again unless all can be. */
 static bool all_can_be_resent(const gemmd_client *client, uint64_t bytes_delivered)
 {
-    for (gemmd_request *request = TAILQ_FIRST(&client->queue); request; request = TAILQ_NEXT(request, link))
-        if (!request->abandoned &&
-            (may_have_written(request, bytes_delivered) || request->attempts >= ATTEMPTS_MAX ||
-             (request->connection && request->host[OPERAND_D].memory)))
+    for (gemmd_request *request = TAILQ_FIRST(&client->queue); request; request = TAILQ_NEXT(request, link)) {
+        if (may_have_written(request, bytes_delivered)) /* a cancelled one too */
             return false;
+        if (!request->abandoned &&
+            (request->attempts >= ATTEMPTS_MAX || (request->connection && request->host[OPERAND_D].memory)))
+            return false;
+    }
     return true;
 }
 

@@ -1,6 +1,7 @@
 /* Resident tensors. A handle is never used twice, and belongs to one connection. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "client/lib/client.h"
 
@@ -126,12 +127,36 @@ static gemmd_status follow(gemmd_tensor *tensor, struct channel *channel)
     return GEMMD_OK;
 }
 
+static bool is_anothers(const gemmd_tensor *tensor)
+{
+    return (tensor->info.flags & GEMMD_SHARED) && tensor->info.owner != geteuid();
+}
+
+/* Anybody can share any name, which must not take the place of the user's own tensor on another GPU. */
+static gemmd_status prefer_own(gemmd_tensor *tensor)
+{
+    gemmd_tensor found = *tensor;
+    struct channel channel;
+    const gemmd_status status = run_elsewhere(&open_kind, &found, &channel);
+    if (status == GEMMD_OK && is_anothers(&found)) {
+        channel_close(&channel);
+        return GEMMD_OK;
+    }
+    queue_release(tensor->client, &release_kind, tensor->handle);
+    *tensor = found;
+    return status == GEMMD_OK ? follow(tensor, &channel) : status;
+}
+
 static gemmd_status run_by_name(const struct request_kind *kind, gemmd_tensor *tensor, const char *name)
 {
     TRY(tensor_name_validate(name));
     snprintf(tensor->info.name, sizeof tensor->info.name, "%s", name);
     const gemmd_status status = run(kind, tensor, NULL);
-    if (status != GEMMD_ERROR_NOT_FOUND || !tensor->client->channel.welcome.gpu)
+    if (!tensor->client->channel.welcome.gpu)
+        return status;
+    if (status == GEMMD_OK && is_anothers(tensor))
+        return prefer_own(tensor);
+    if (status != GEMMD_ERROR_NOT_FOUND && status != GEMMD_ERROR_DENIED)
         return status;
     struct channel channel;
     TRY(run_elsewhere(kind, tensor, &channel));
@@ -259,12 +284,14 @@ static gemmd_status read_listing(gemmd_request *request, const msgpack_object *r
 {
     struct listing *listing = request->context;
     const msgpack_object *items;
-    TRY(field_array(reply, "tensors", FRAME_VALUES_MAX, &items, &listing->count));
-    listing->tensors = calloc(listing->count + 1, sizeof *listing->tensors);
+    size_t count;
+    TRY(field_array(reply, "tensors", FRAME_VALUES_MAX, &items, &count));
+    listing->tensors = calloc(count + 1, sizeof *listing->tensors);
     if (!listing->tensors)
-        return FAIL(GEMMD_ERROR_NO_MEMORY, "out of memory for a list of %zu tensors", listing->count);
-    for (size_t i = 0; i < listing->count; i++)
-        TRY(tensor_info_read(&items[i], &listing->tensors[i]));
+        return FAIL(GEMMD_ERROR_NO_MEMORY, "out of memory for a list of %zu tensors", count);
+    /* Another program may have stored one of a type from a later version. */
+    for (size_t i = 0; i < count; i++)
+        listing->count += tensor_info_read(&items[i], &listing->tensors[listing->count]) == GEMMD_OK;
     return GEMMD_OK;
 }
 

@@ -13,6 +13,7 @@ import pytest
 
 from support import BUILD, DEADLINE_SECONDS, ROOT, environment, is_alive, require_program, run, wait_until
 from support.daemon import kctl, kctl_json
+from support.raw import Raw
 from support.relay import Relay, run_around
 
 USER = BUILD / "tests/library_user"
@@ -102,6 +103,27 @@ def test_a_request_is_resent_only_if_no_memory_can_have_changed(cpu_daemon, word
     assert relay.hits == 1
 
 
+def test_a_request_is_not_resent_once_a_cancelled_one_may_have_changed_its_input(cpu_daemon):
+    replies = []
+
+    def second_reply(message):
+        if gemm_reply(message) and len(replies) < 2:
+            replies.append(message.pop("status"))  # which hides the first from the client
+        return len(replies) == 2
+
+    with Relay(cpu_daemon, second_reply) as relay:
+        run(USER, "cancel_a_writer", env=relay.env)
+    assert relay.hits == 1
+
+
+def test_a_greeting_from_a_daemon_that_is_stopping_is_tried_again(cpu_daemon):
+    stopping = {"status": "no_daemon", "message": "the daemon is stopping"}
+    with Relay(
+        cpu_daemon, lambda message: "daemon" in message, lambda reply: reply.update(stopping)
+    ) as relay:
+        assert run(USER, "report", env=relay.env).stdout == "ok right\n" * 2
+
+
 def test_a_request_that_keeps_ending_connections_is_given_up(cpu_daemon):
     with Relay(cpu_daemon, gemm_reply, times=99) as relay:
         assert run(USER, "report", env=relay.env).stdout == "disconnected untouched\n" * 2
@@ -128,6 +150,23 @@ def test_regions_outlive_a_daemon_that_left_between_requests(start_daemon, event
     assert printed.splitlines() == [outcome] * 2
 
 
+# ---- What a later daemon, or a busy one, may say ----
+
+
+def test_an_unknown_cache_outcome_fails_no_product(cpu_daemon):
+    with Relay(cpu_daemon, gemm_reply, lambda reply: reply.update(cache="remote")) as relay:
+        assert run(USER, "report", env=relay.env).stdout == "ok right\n" * 2
+
+
+def test_a_long_listing_is_whole_but_for_tensors_of_unknown_types(cpu_daemon):
+    tensor = dict(name="w", type="f32", layout="row", rows=1, columns=1, batch=1, rank=2, shared=True)
+    tensors = [{**tensor, "type": "e2m1"}, *[{**tensor, "bytes": 256, "owner": 0}] * 65536]
+    with Relay(
+        cpu_daemon, lambda reply: "tensors" in reply, lambda reply: reply.update(tensors=tensors)
+    ) as relay:
+        assert len(kctl_json("tensor", "list", env=relay.env)["tensors"]) == 65536
+
+
 # ---- Finding a daemon and a device ----
 
 
@@ -142,6 +181,19 @@ def test_a_client_follows_a_name_to_its_gpu(start_daemon):
     assert "'w'" in confined.stderr
     run(USER, "by_name", "w", "remove", env=daemon.client_env)
     run(USER, "by_name", "w", "open", env=daemon.client_env, status=1)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="connecting as another user needs root")
+def test_anothers_shared_name_does_not_hide_ones_own_on_a_second_gpu(start_daemon):
+    daemon = start_daemon("--set", "socket_mode=0666", gpus="8.6,8.6")
+    daemon.folder.chmod(0o755)
+    daemon.worker_pids()
+    with Raw(daemon.socket, uid=61001, device="0") as other, Raw(daemon.socket, device="1") as own:
+        other.ok("tensor_put", name="w", shared=True, type="f64", rows=1, columns=1)
+        own.ok("tensor_put", name="w", type="f64", rows=1, columns=1)
+        assert run(USER, "by_name", "w", "open", env=daemon.client_env).stdout == "gpu1 found\n"
+        own.ok("tensor_remove", name="w")
+        assert run(USER, "by_name", "w", "open", env=daemon.client_env).stdout == "gpu0 found\n"
 
 
 @pytest.fixture

@@ -341,6 +341,23 @@ static void report(void)
 }
 
 /* Opens or removes a name, and prints the device that the client is on afterwards. */
+/* A cancelled request overwrites the region that an earlier one reads. */
+static void cancel_a_writer(void)
+{
+    struct product reader = product_new(INLINE, 1, 1, 0), original = product_new(INLINE, 1, 0, 0);
+    gemmd_gemm writer = original.gemm;
+    writer.n = reader.gemm.k, writer.beta = 0, writer.d = reader.gemm.a;
+    gemmd_request *first, *second;
+    OK(gemmd_submit(client, &reader.gemm, &first));
+    OK(gemmd_submit(client, &writer, &second));
+    gemmd_cancel(second);
+    const gemmd_status status = gemmd_wait(first, -1, NULL);
+    memcpy(original.d, reader.d, reader.d_count * sizeof *reader.d);
+    CHECK(status == GEMMD_OK ? is_right(&original) : is_untouched(&original));
+    product_free(&reader);
+    product_free(&original);
+}
+
 static void by_name(void)
 {
     gemmd_tensor *tensor;
@@ -364,10 +381,10 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*run)(void);
-    } scenarios[] = {SCENARIO(routes),     SCENARIO(overlap),  SCENARIO(chain),
-                     SCENARIO(event_loop), SCENARIO(cancel),   SCENARIO(threads_and_forks),
-                     SCENARIO(tensors),    SCENARIO(mistakes), SCENARIO(report),
-                     SCENARIO(by_name)};
+    } scenarios[] = {SCENARIO(routes),     SCENARIO(overlap),        SCENARIO(chain),
+                     SCENARIO(event_loop), SCENARIO(cancel),         SCENARIO(threads_and_forks),
+                     SCENARIO(tensors),    SCENARIO(mistakes),       SCENARIO(report),
+                     SCENARIO(by_name),    SCENARIO(cancel_a_writer)};
     CHECK(argc >= 2);
     words = argv + 2;
     gemmd_options options = GEMMD_OPTIONS_INIT;
