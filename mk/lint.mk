@@ -3,8 +3,10 @@
 FILES ?= $(shell find $(wildcard proto cache kernels daemon client examples tests mk *.py) -type f)
 C_FILES = $(filter %.c %.h %.cu %.cuh %.cpp,$(FILES))
 PYTHON_FILES = $(filter %.py,$(FILES))
-# Templates become whole programs only once `kctl emit` has filled them in.
-TIDY_FILES = $(foreach file,$(filter %.c,$(FILES)),$(if $(findstring /templates/,$(file)),,$(file)))
+# Templates become whole programs only once `kctl emit` has filled them in. The benchmarks need cuBLASLt's header.
+TIDY_FILES = $(filter-out kernels/emit/templates/% $(if $(CUBLASLT),,tests/bench/%),$(filter %.c,$(FILES)))
+# A third of the analyser's usual depth keeps the whole tree within a few minutes.
+TIDY_FLAGS = -fno-caret-diagnostics -DGEMMD_TEST_HOOKS -Xclang -analyzer-config -Xclang max-nodes=75000
 
 .PHONY: lint format lint-format lint-python lint-cuda
 lint: lint-format lint-python $(addprefix tidy/,$(TIDY_FILES)) \
@@ -19,7 +21,7 @@ lint-python:
 	$(if $(filter client/python/%,$(PYTHON_FILES)),@$(PYTHON) -m mypy)
 
 tidy/%.c: always
-	@clang-tidy --quiet $*.c -- $(SOURCE_FLAGS) -fno-caret-diagnostics -DGEMMD_TEST_HOOKS $(TIDY_FLAGS)
+	@clang-tidy --quiet $*.c -- $(SOURCE_FLAGS) $(TIDY_FLAGS)
 
 # A kernel means nothing without the defines that specialise it, and they leave some of its code unused.
 CUDA_TIDY_FLAGS = -xcuda --cuda-device-only -nocudainc -nocudalib --cuda-gpu-arch=sm_86 -std=c++17 -Wall -Wextra \

@@ -97,28 +97,28 @@ def shared_cache():
         yield new_folder(stack) / "cache.db"
 
 
-@pytest.fixture(scope="session")
-def cpu_daemon():
-    with daemon_starter() as start:
-        yield start()
+# The daemons below last for one file, so that what a file leaves connected cannot upset the next.
 
 
-@pytest.fixture(scope="session")
-def fake_daemon(shared_cache):
+@pytest.fixture(scope="module")
+def cpu_daemon(start_module_daemon):
+    return start_module_daemon()
+
+
+@pytest.fixture(scope="module")
+def fake_daemon(start_module_daemon, shared_cache):
     """On one fake Hopper GPU."""
-    with daemon_starter() as start:
-        yield start(gpus="9.0", cache=shared_cache)
+    return start_module_daemon(gpus="9.0", cache=shared_cache)
 
 
-@pytest.fixture(scope="session")
-def gpu_daemon(shared_cache):
+@pytest.fixture(scope="module")
+def gpu_daemon(start_module_daemon, shared_cache):
     if not has_gpu():
         pytest.skip("no NVIDIA GPU")
-    with daemon_starter() as start:
-        yield start(devices="gpu", cache=shared_cache)
+    return start_module_daemon(devices="gpu", cache=shared_cache)
 
 
-@pytest.fixture(scope="session", params=["cpu", "fake", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.fixture(scope="module", params=["cpu", "fake", pytest.param("gpu", marks=pytest.mark.gpu)])
 def any_daemon(request):
     """Runs a test on each kind of device. `-m gpu` picks the real one."""
     return request.getfixturevalue(f"{request.param}_daemon")

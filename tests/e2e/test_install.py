@@ -1,11 +1,10 @@
 """What `make install` and `make deb` leave must work far from the checkout."""
 
 import json
-from pathlib import Path
 
 import pytest
 
-from support import BUILD, ROOT, require_program, run
+from support import BUILD, DEFAULT_NVRTC, ROOT, require_program, run
 from support.blas import counts, preloaded
 from support.interpreter import Python
 
@@ -37,8 +36,8 @@ def files(folder):
 def check_that_it_works(start_daemon, prefix, libraries, folder):
     daemon = start_daemon(gpus="9.0", start=False)
     daemon.command[0] = prefix / "bin/gemmd"
-    if not (prefix / "lib/gemmd/nvrtc").exists() and not Path("/usr/local/cuda").exists():
-        daemon.command += ["--nvrtc", ROOT / ".deps/nvrtc/12.8"]
+    if not (prefix / "lib/gemmd/nvrtc").exists():
+        daemon.command += DEFAULT_NVRTC
     daemon.start()
 
     product = [

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import sys
-import tarfile
 
 import pytest
 
@@ -19,8 +18,7 @@ def build_wheel(folder):
     shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "build-*", "tests", "shared"))
     run(sys.executable, "-c", "from setuptools import build_meta; build_meta.build_sdist('..')", cwd=source)
     shutil.rmtree(source)
-    with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
-        archive.extractall(folder, filter="data")
+    run("tar", "-xf", next(folder.glob("*.tar.gz")), cwd=folder)
     pip = (
         sys.executable,
         "-m",

@@ -11,6 +11,8 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("GEMMD_BUILD", "build")
 DEADLINE_SECONDS = 120
+# Flags that name the NVRTC of `make deps` on a machine that has no toolkit.
+DEFAULT_NVRTC = [] if Path("/usr/local/cuda").exists() else ["--nvrtc", ROOT / ".deps/nvrtc/12.8"]
 
 
 def wait_until(condition, what="the condition", seconds=60):

@@ -2,13 +2,13 @@
 
 import re
 
-from support import BUILD, run
+from support import BUILD, DEFAULT_NVRTC, run
 
 SUMMARY_LINE = re.compile(r"^(suite|family|type) (.+): (\d+) passed", re.MULTILINE)
 
 
 def kernel_tests(*arguments, **options):
-    return run(BUILD / "tests/kernel-tests", *arguments, **options).stdout
+    return run(BUILD / "tests/kernel-tests", *DEFAULT_NVRTC, *arguments, **options).stdout
 
 
 def passed(output, heading):
