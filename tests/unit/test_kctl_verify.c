@@ -173,6 +173,59 @@ static void the_bound_follows_each_elements_own_magnitude(void **state)
     product_free(&product);
 }
 
+static float as_tf32(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    bits = (bits + 0x1000) & ~0x1fffU;
+    memcpy(&value, &bits, sizeof bits);
+    return value;
+}
+
+/* Adds one by one in f32, which is the least accurate order that SGEMM may use. */
+static bool passes_in_f32(int64_t side, int64_t k, const char *distribution_text, bool tf32)
+{
+    struct product product = {.problem = plain(GEMMD_F32, side, side, k)};
+    struct distribution distribution = {0};
+    product.problem.operands[OPERAND_B].layout = GEMMD_COLUMN_MAJOR;
+    assert_int_equal(value_complete(&product.problem), GEMMD_OK);
+    assert_int_equal(distribution_parse(distribution_text, &distribution), GEMMD_OK);
+    assert_int_equal(generate_product(&product, &distribution), GEMMD_OK);
+    for (int64_t index = 0; index < side * side; index++) {
+        const float *a = (float *)product.data[OPERAND_A] + index / side * k;
+        const float *b = (float *)product.data[OPERAND_B] + index % side * k;
+        float sum = 0;
+        for (int64_t at = 0; at < k; at++)
+            sum += tf32 ? as_tf32(a[at]) * as_tf32(b[at]) : a[at] * b[at];
+        ((float *)product.data[OPERAND_D])[index] = sum;
+    }
+    const bool passed = verdict_of(&product, INFINITY).passed;
+    product_free(&product);
+    return passed;
+}
+
+static void tf32_does_not_pass_for_f32_in_a_deep_sum(void **state)
+{
+    (void)state;
+    for (int64_t k = 256; k <= 16384; k *= 8) {
+        assert_false(passes_in_f32(24, k, "uniform", true));
+        assert_false(passes_in_f32(24, k, "gaussian", true));
+    }
+}
+
+static void the_plainest_f32_sum_passes_on_any_operands(void **state)
+{
+    static const char *const distributions[] = {"uniform",
+                                                "gaussian",
+                                                "gaussian,mean:0.1",
+                                                "uniform,min:0.1,max:0.100001",
+                                                "constant,value:0.1",
+                                                "sequential,start:-0.3,delta:0.00001"};
+    (void)state;
+    for (size_t index = 0; index < sizeof distributions / sizeof *distributions; index++)
+        assert_true(passes_in_f32(6, 60000, distributions[index], false));
+}
+
 static void infinities_and_nan_pass_only_where_they_belong(void **state)
 {
     struct product product = make_product(plain(GEMMD_F16, 1, 2, 2), "constant,value:200");
@@ -198,6 +251,8 @@ int main(void)
         cmocka_unit_test(an_activation_is_checked_in_full),
         cmocka_unit_test(whole_numbers_must_be_exact_however_deep_the_sum),
         cmocka_unit_test(the_bound_follows_each_elements_own_magnitude),
+        cmocka_unit_test(tf32_does_not_pass_for_f32_in_a_deep_sum),
+        cmocka_unit_test(the_plainest_f32_sum_passes_on_any_operands),
         cmocka_unit_test(infinities_and_nan_pass_only_where_they_belong),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

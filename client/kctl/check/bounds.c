@@ -17,14 +17,22 @@ static const struct {
 /* Operations of the epilogue, and the slack that splitting f32 into parts needs at small k. */
 enum { EXTRA_STEPS = 8 };
 
-struct error_model error_model_of(const struct problem *problem)
+/* Rounding to nearest leaves a sum of random terms within about 8 steps of |A||B| at any k, even when they
+ * are added one by one. Only what they have in common, which shows in the sum, builds up with k. */
+enum { RANDOM_STEPS = 24 };
+
+struct error_model error_model_of(const struct product *product)
 {
+    const struct problem *problem = &product->problem;
     const gemmd_type input = problem->operands[OPERAND_A].type, output = problem->operands[OPERAND_D].type;
     const bool wide = input == GEMMD_F64 || input == GEMMD_CF64;
     const bool fp8 = input == GEMMD_E4M3 || input == GEMMD_E5M2;
+    const bool single = input == GEMMD_F32 || input == GEMMD_CF32;
+    const bool tf32 = single && problem->precision == GEMMD_PRECISION_TF32;
     /* A whole unit in the last place: tensor cores truncate, and for f64 the reference errs too. */
     struct error_model model = {.problem = problem,
                                 .complex_type = dtype_is_complex(input),
+                                .errors_cancel = product->random && single && !tf32,
                                 .exact_up_to = fp8 ? 4 : 256,
                                 .step = wide ? DBL_EPSILON : FLT_EPSILON,
                                 .least = wide ? DBL_MIN : FLT_MIN,
@@ -33,13 +41,21 @@ struct error_model error_model_of(const struct problem *problem)
                                 .output_least = roundings[output].least};
     if (dtype_accumulator(input) != GEMMD_S32)
         model.summation = (double)(problem->k + EXTRA_STEPS) * model.step;
-    if (problem->precision == GEMMD_PRECISION_TF32 && (input == GEMMD_F32 || input == GEMMD_CF32))
+    if (tf32)
         model.summation += 0x1p-9;
     if (fp8) /* Hopper keeps about 13 bits of such sums until they are moved to f32 */
         model.summation += fmin((double)problem->k * 0x1p-13, 0x1p-8);
     if (problem->activation > GEMMD_RELU) /* narrow outputs may use the GPU's approximate tanh */
         model.activation = dtype_bytes(output) <= 2 ? 0x1p-11 : 16 * model.step;
     return model;
+}
+
+double summation_bound(const struct error_model *model, const struct terms *terms)
+{
+    const double worst = model->summation * terms->magnitude;
+    const double likely =
+        RANDOM_STEPS * model->step * terms->magnitude + model->summation * size_of(terms->sum);
+    return model->errors_cancel ? fmin(worst, likely) : worst;
 }
 
 /* Real products keep clear of complex arithmetic, where an infinity times 0i is NaN. */
@@ -94,7 +110,7 @@ static double arithmetic_bound(const struct error_model *model, const struct ter
     const struct problem *problem = model->problem;
     const bool exact = terms->largest <= model->exact_up_to && terms->magnitude < 0x1p22;
     const double factor = (fabs(problem->alpha[0]) + fabs(problem->alpha[1])) * fabs(terms->scale);
-    const double summed = exact ? 0 : model->summation * terms->magnitude + (double)problem->k * model->least;
+    const double summed = exact ? 0 : summation_bound(model, terms) + (double)problem->k * model->least;
     const double operands = factor * size_of(terms->sum) + size_of(terms->bias) +
                             (fabs(problem->beta[0]) + fabs(problem->beta[1])) * size_of(terms->c);
     const double bound = factor * summed + EXTRA_STEPS / 2.0 * model->step * operands;

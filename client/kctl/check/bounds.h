@@ -4,7 +4,7 @@
 
 #include <complex.h>
 
-#include "proto/problem.h"
+#include "client/kctl/check/product.h"
 
 /* The reference's view of one element. */
 struct terms {
@@ -19,6 +19,7 @@ struct terms {
 struct error_model {
     const struct problem *problem;
     bool complex_type;
+    bool errors_cancel;       /* those of a sum, as far as its terms do */
     double summation;         /* times |A||B| */
     double exact_up_to;       /* whole factors up to this size are multiplied without error */
     double step, least, most; /* one operation in the accumulator's type, and that type's range */
@@ -32,7 +33,9 @@ struct judgement {
     double share; /* of the bound that the error takes; above 1 is wrong */
 };
 
-struct error_model error_model_of(const struct problem *problem);
+struct error_model error_model_of(const struct product *product);
+/* The error that adding up A B may bring, before alpha and the scales. */
+double summation_bound(const struct error_model *model, const struct terms *terms);
 struct judgement judge(const struct error_model *model, const struct terms *terms, double complex got);
 
 /* alpha * scale * sum, and beta * c + bias. */

@@ -158,6 +158,9 @@ gemmd_status generate_product(struct product *product, const struct distribution
     for (enum operand_id id = 0; id < OPERAND_COUNT; id++)
         if (product->data[id] && id != OPERAND_D)
             generate_operand(product, id, distribution);
+    product->random = distribution->kind == DISTRIBUTION_DEFAULT ||
+                      distribution->kind == DISTRIBUTION_UNIFORM ||
+                      distribution->kind == DISTRIBUTION_GAUSSIAN;
     product_poison(product);
     return GEMMD_OK;
 }

@@ -7,6 +7,7 @@
 struct product {
     struct problem problem; /* validated */
     void *data[OPERAND_COUNT];
+    bool random; /* the elements of A and B are independent draws from one distribution */
 };
 
 /* Bytes whose value no product should give: NaN in every floating type. */

@@ -191,8 +191,9 @@ static bool row_sum_agrees(const struct error_model *model, const struct tile_op
         noise += error * error;
     }
     const double *alpha = model->problem->alpha;
-    const double size = (fabs(alpha[0]) + fabs(alpha[1])) * fabs(folded->scale) * folded->magnitude;
-    const double allowed = (model->summation / sqrt(TILE) + 0x1p-50) * size + 3.5 * sqrt(noise);
+    const double factor = (fabs(alpha[0]) + fabs(alpha[1])) * fabs(folded->scale);
+    const double summed = summation_bound(model, folded) / sqrt(TILE) + 0x1p-50 * folded->magnitude;
+    const double allowed = factor * summed + 3.5 * sqrt(noise);
     return isfinite(allowed) && size_of(difference) <= allowed;
 }
 
@@ -264,7 +265,7 @@ gemmd_status verify_product(const struct product *product, double work, struct v
     const struct problem *problem = &product->problem;
     *verdict = (struct verdict){.elements = problem->batch ? problem->m * problem->n * problem->batch : 0};
     struct check check = {.product = product,
-                          .model = error_model_of(problem),
+                          .model = error_model_of(product),
                           .down = tiles_in(problem->m),
                           .across = tiles_in(problem->n),
                           .lock = PTHREAD_MUTEX_INITIALIZER,
