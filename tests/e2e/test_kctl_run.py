@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import signal
 import stat
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 import safetensors.numpy
 from numpy.lib import format as npy
 
+from support import BUILD
 from support.arrays import assert_product, check_file_product, multiply, random_array, save
 from support.daemon import kctl
 from support.service import TYPES
@@ -231,6 +233,22 @@ def test_the_output_keeps_its_mode_and_link_and_may_be_an_input(cpu_daemon, tmp_
         cpu_daemon.kctl("run", "gemm", link, "-", "-o", link, stdin=piped)
     assert link.is_symlink() and stat.S_IMODE(os.stat(target).st_mode) == 0o640
     assert_product(np.load(target), a, a)
+
+
+@pytest.mark.parametrize(
+    ("number", "action"),
+    [(signal.SIGINT, signal.SIG_DFL), (signal.SIGTERM, signal.SIG_DFL), (signal.SIGHUP, signal.SIG_IGN)],
+)
+def test_an_interrupted_write_leaves_no_temporary_file(cpu_daemon, tmp_path, number, action):
+    out, ends = tmp_path / "d.npy", action == signal.SIG_DFL
+    out.write_text("precious")
+    cpu_daemon.kctl(
+        *("run", "gemm", *SMALL, "-o", out),
+        env={"LD_PRELOAD": BUILD / "tests/signal_at_fsync.so", "SIGNAL_AT_FSYNC": int(number)},
+        preexec_fn=lambda: signal.signal(number, action),
+        status=-number if ends else 0,
+    )
+    assert [*tmp_path.iterdir()] == [out] and (out.read_bytes() == b"precious") == ends
 
 
 def test_a_full_disk_is_a_failure(cpu_daemon):

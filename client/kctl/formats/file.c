@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -84,12 +85,47 @@ static mode_t new_file_mode(void)
     return 0666 & ~mask;
 }
 
+/* The temporary file that is being written; there is one at a time. */
+static const char *_Atomic unfinished;
+
+static void remove_unfinished(int number)
+{
+    const char *name = unfinished;
+    if (name)
+        unlink(name);
+    (void)raise(number); /* its default action is back, and ends the process once this returns */
+}
+
+/* As mkostemp, for a file that goes away if a signal ends the process. */
+static int create_unfinished(char *name)
+{
+    static const int fatal[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+    struct sigaction removal = {.sa_handler = remove_unfinished, .sa_flags = SA_RESETHAND}, before;
+    sigset_t mask;
+    sigfillset(&removal.sa_mask);
+    pthread_sigmask(SIG_BLOCK, &removal.sa_mask, &mask);
+    for (size_t index = 0; index < sizeof fatal / sizeof *fatal; index++)
+        if (sigaction(fatal[index], NULL, &before) == 0 && before.sa_handler == SIG_DFL)
+            sigaction(fatal[index], &removal, NULL);
+    const int descriptor = mkostemp(name, O_CLOEXEC);
+    unfinished = descriptor < 0 ? NULL : name;
+    pthread_sigmask(SIG_SETMASK, &mask, NULL);
+    return descriptor;
+}
+
+static void forget_temporary(struct file_output *output)
+{
+    unfinished = NULL;
+    free(output->temporary);
+    output->temporary = NULL;
+}
+
 static FILE *open_beside(struct file_output *output, mode_t mode)
 {
     char *name;
     if (asprintf(&name, "%s.XXXXXX", output->path) < 0)
         return NULL;
-    const int descriptor = mkostemp(name, O_CLOEXEC);
+    const int descriptor = create_unfinished(name);
     if (descriptor < 0) {
         free(name);
         return NULL;
@@ -125,12 +161,10 @@ gemmd_status file_commit(struct file_output *output)
     bool good = fflush(output->stream) == 0 && !ferror(output->stream);
     if (good && output->temporary)
         good = fsync(fileno(output->stream)) == 0 && rename(output->temporary, output->path) == 0;
-    if (good) {
-        free(output->temporary);
-        output->temporary = NULL;
-    } else {
+    if (good)
+        forget_temporary(output);
+    else
         error_format("cannot write %s: %s", output->path, strerror(errno));
-    }
     file_discard(output);
     return good ? GEMMD_OK : GEMMD_ERROR_SYSTEM;
 }
@@ -141,7 +175,7 @@ void file_discard(struct file_output *output)
         (void)fclose(output->stream);
     if (output->temporary)
         unlink(output->temporary);
-    free(output->temporary);
+    forget_temporary(output);
     free(output->path);
     *output = (struct file_output){0};
 }

@@ -18,7 +18,8 @@ struct file_bytes {
 gemmd_status file_load(const char *path, size_t limit, struct file_bytes *file);
 void file_release(struct file_bytes *file);
 
-/* A file that takes its name only once it is whole. A device or pipe is written in place. */
+/* A file that takes its name only once it is whole, and leaves nothing if a signal ends the process first.
+ * A device or pipe is written in place. Have one open at a time. */
 struct file_output {
     FILE *stream;
     char *path, *temporary;
