@@ -201,6 +201,11 @@ def test_a_bad_file_is_named_and_the_output_is_kept(tmp_path, content, cause):
         ("4x5", "both A and B"),
         ("4x5 missing.npy", "cannot read missing.npy"),
         ("-o no/such/folder.npy", "cannot write"),
+        ("-o d.CSV", "the formats are .npy and .safetensors"),
+        ("-o tensor:d", "kctl tensor put"),
+        ("-o model.safetensors:d", "name a file alone"),
+        ("--output=", "name is empty"),
+        ("-o -", "cannot share standard output"),
         ("--A=f17", "f17"),
         ("--A=f16:diagonal", "diagonal"),
         ("--A=f16 --B=f32", "f32"),
@@ -249,6 +254,15 @@ def test_an_interrupted_write_leaves_no_temporary_file(cpu_daemon, tmp_path, num
         status=-number if ends else 0,
     )
     assert [*tmp_path.iterdir()] == [out] and (out.read_bytes() == b"precious") == ends
+
+
+def test_a_result_is_piped_into_the_next_product(cpu_daemon, tmp_path):
+    a = np.arange(4.0).reshape(2, 2)
+    file, options = save(tmp_path / "a.npy", a), {"text": False, "cwd": tmp_path}
+    square = cpu_daemon.kctl("run", "gemm", file, file, "-o", "-", **options).stdout
+    assert square.endswith((a @ a).tobytes())
+    cpu_daemon.kctl("run", "gemm", "-", file, "-o=cube.npy", input=square, **options)
+    assert np.array_equal(np.load(tmp_path / "cube.npy"), a @ a @ a)
 
 
 def test_a_full_disk_is_a_failure(cpu_daemon):

@@ -84,6 +84,8 @@ static gemmd_status take_flag(const struct parser *parser, int code, char **word
     if (call->flag_count == CALL_FLAGS_MAX)
         return FAIL(GEMMD_ERROR_INVALID, "there are more than %d flags", CALL_FLAGS_MAX);
     const char *value = optarg ? optarg : "";
+    if (code < FIRST_INDEX && *value == '=' && value != words[optind - 1])
+        value++; /* -o=FILE, beside --output=FILE */
     if (!optarg && flag->value && words[optind] && words[optind][0] != '-')
         value = words[optind++];
     call->flags[call->flag_count].name = flag->name;

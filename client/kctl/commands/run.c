@@ -9,7 +9,6 @@
 #include "client/kctl/commands/commands.h"
 #include "client/kctl/commands/operands.h"
 #include "client/kctl/commands/problem_flags.h"
-#include "client/kctl/formats/file.h"
 #include "client/kctl/formats/matrix_file.h"
 #include "proto/convert.h"
 #include "proto/dtype.h"
@@ -94,7 +93,7 @@ static gemmd_status run_job(const struct call *call, struct job *job, json_t **r
     int max_sms = 0;
     TRY(flag_integer(call, "max-sms", 1, INT16_MAX, &max_sms));
     if (output)
-        TRY(file_check_creatable(output));
+        TRY(matrices_check_savable(output));
     TRY(job_prepare(call, verifying, job));
     gemmd_gemm gemm = job_gemm(job);
     gemmd_result result = GEMMD_RESULT_INIT;
@@ -109,9 +108,16 @@ static gemmd_status run_job(const struct call *call, struct job *job, json_t **r
 
 static gemmd_status run_gemm(const struct call *call, json_t **report)
 {
+    const bool piping = flag_text(call, "output") && strcmp(flag_text(call, "output"), "-") == 0;
+    if (piping && flag_text(call, "json"))
+        return FAIL(GEMMD_ERROR_INVALID, "--json and '-o -' cannot share standard output");
     struct job job = {0};
     const gemmd_status status = run_job(call, &job, report);
     job_free(&job);
+    if (piping) {
+        json_decref(*report);
+        *report = NULL;
+    }
     return status;
 }
 
@@ -185,7 +191,8 @@ static const struct flag run_flags[] = {
     {"trans-b", NULL, "B is stored transposed, as a linear layer's weights are.", 0},
     {"verify", NULL, "Check D against an f64 reference.", 0},
     {"verify-all", NULL, "The same, taking every element singly however large the product is.", 0},
-    {"output", "FILE", "Write D as .npy, or as .safetensors if so named. Replaced only on success.", 'o'},
+    {"output", "FILE",
+     "Write D as .npy, or as .safetensors if so named. Replaced only on success. - is standard output.", 'o'},
     {"kernel", "NAME", "Use this kernel, from 'kctl kernels'.", 0},
     {"max-sms", "N", "Use at most this many SMs.", 0},
     {0}};

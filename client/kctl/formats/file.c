@@ -138,8 +138,20 @@ static FILE *open_beside(struct file_output *output, mode_t mode)
     return stream;
 }
 
+static gemmd_status open_standard_output(struct file_output *output)
+{
+    *output = (struct file_output){.stream = fdopen(dup(STDOUT_FILENO), "wb"), .path = strdup("the output")};
+    if (output->stream && output->path)
+        return GEMMD_OK;
+    error_format("cannot write the output: %s", strerror(errno));
+    file_discard(output);
+    return GEMMD_ERROR_SYSTEM;
+}
+
 gemmd_status file_create(const char *path, struct file_output *output)
 {
+    if (strcmp(path, "-") == 0)
+        return open_standard_output(output);
     struct stat about;
     const bool exists = stat(path, &about) == 0;
     const bool regular = exists && S_ISREG(about.st_mode);
@@ -183,6 +195,8 @@ void file_discard(struct file_output *output)
 gemmd_status file_check_creatable(const char *path)
 {
     struct stat about;
+    if (!*path)
+        return FAIL(GEMMD_ERROR_INVALID, "the output's name is empty");
     if (stat(path, &about) == 0 && S_ISFIFO(about.st_mode))
         return GEMMD_OK; /* its reader would take the close for the end */
     struct file_output output;

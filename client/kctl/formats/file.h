@@ -1,4 +1,4 @@
-/* Whole files in and out. "-" is standard input. */
+/* Whole files in and out. "-" is standard input or output. */
 #ifndef GEMMD_KCTL_FILE_H
 #define GEMMD_KCTL_FILE_H
 

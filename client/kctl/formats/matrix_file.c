@@ -160,6 +160,24 @@ static gemmd_status write_array(const char *path, bool safetensors, const struct
     return file_commit(&output);
 }
 
+gemmd_status matrices_check_savable(const char *path)
+{
+    static const char *const others[] = {".csv", ".tsv", ".txt", ".json", ".npz",
+                                         ".pt",  ".pth", ".mat", ".h5",   ".gz"};
+    const char *suffix = strrchr(path, '.');
+    if (strncmp(path, "tensor:", strlen("tensor:")) == 0)
+        return FAIL(GEMMD_ERROR_INVALID, "cannot write %s: write a file, then use 'kctl tensor put'", path);
+    if (strcasestr(basename(path), ".safetensors:"))
+        return FAIL(GEMMD_ERROR_INVALID, "cannot write %s: name a file alone, whose one tensor will be 'd'",
+                    path);
+    for (size_t index = 0; suffix && index < sizeof others / sizeof *others; index++)
+        if (strcasecmp(suffix, others[index]) == 0)
+            return FAIL(GEMMD_ERROR_INVALID, "cannot write %s: the formats are .npy and .safetensors", path);
+    if (strcmp(path, "-") == 0 && isatty(STDOUT_FILENO))
+        return FAIL(GEMMD_ERROR_INVALID, "a .npy file is not for a terminal: redirect the output");
+    return file_check_creatable(path);
+}
+
 gemmd_status matrices_save(const char *path, struct matrices *matrices, struct array shape)
 {
     const char *suffix = strrchr(path, '.');

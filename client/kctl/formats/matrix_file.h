@@ -22,5 +22,7 @@ void matrices_transpose(struct matrices *matrices);
 /* As safetensors, under the name "d", if the path ends that way; else as .npy. `shape` gives the rank and
  * extents to write. The file is replaced only once it is whole. */
 gemmd_status matrices_save(const char *path, struct matrices *matrices, struct array shape);
+/* Says, before long work, that the path cannot be written, or promises a format that it would not hold. */
+gemmd_status matrices_check_savable(const char *path);
 
 #endif
