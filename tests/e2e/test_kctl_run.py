@@ -95,6 +95,31 @@ def test_vectors_batches_and_empty_arrays_follow_numpy(cpu_daemon, tmp_path, a_s
     np.testing.assert_allclose(d, a @ b + c, atol=1e-5)
 
 
+@pytest.mark.parametrize("dtype", ["<i8", ">i2", "u1", ">u4", "<u8", "?"])
+def test_other_integers_are_converted_on_request(cpu_daemon, tmp_path, dtype):
+    a = np.asfortranarray(np.arange(-6, 6).reshape(2, 2, 3).astype(dtype))
+    assert np.array_equal(multiply(cpu_daemon, tmp_path, a, np.eye(3), "--A=f64"), a.astype(np.float64))
+
+
+@pytest.mark.parametrize(
+    ("name", "fits", "past"),
+    [
+        ("s8", 127.4, 127.5),
+        ("s8", -128, -129),
+        ("s32", 7, np.nan),
+        ("e4m3", 450, 480),
+        ("f16", np.inf, 65520),
+    ],
+)
+def test_a_conversion_never_clips_silently(cpu_daemon, tmp_path, name, fits, past):
+    files = [
+        save(tmp_path / f"{index}.npy", np.array([1.0, value])) for index, value in enumerate((fits, past))
+    ]
+    cpu_daemon.kctl("run", "gemm", files[0], files[0], f"--A={name}")
+    refusal = kctl("run", "gemm", *files, f"--A={name}", status=2).stderr
+    assert f"1.npy: it holds {past}, which is past the range of {name}" in refusal
+
+
 def test_the_whole_epilogue_comes_from_files(cpu_daemon, tmp_path):
     a, b, c = random_array((5, 4)), random_array((3, 5)), random_array((4, 3))
     bias, rows, one = random_array((3,)), random_array((4, 1), "f64"), np.array(0.5)

@@ -7,7 +7,7 @@
 
 gemmd_status array_measure(struct array *array)
 {
-    int64_t bytes = dtype_bytes(array->type);
+    int64_t bytes = array->integer_bytes ? array->integer_bytes : dtype_bytes(array->type);
     bool empty = false;
     for (int axis = 0; axis < array->rank; axis++) {
         empty = empty || array->extents[axis] == 0;

@@ -11,6 +11,8 @@ enum { ARRAY_RANK_MAX = 8, ARRAY_HEADER_MAX = 256 };
 
 struct array {
     gemmd_type type;
+    int integer_bytes; /* if not 0, the elements are integers of this size, to be converted to `type` */
+    bool is_signed;
     int rank;
     int64_t extents[ARRAY_RANK_MAX];
     bool fortran_order, big_endian;
@@ -18,7 +20,8 @@ struct array {
     size_t bytes;
 };
 
-/* `hint` is the type of a file that only says "one byte each", as those of fp8 do; else it is not used. */
+/* `hint` is the type of a file that only says "one byte each", as those of fp8 do, or that holds
+ * integers which gemmd does not multiply; else it is not used. */
 gemmd_status npy_parse(const void *bytes, size_t size, gemmd_type hint, struct array *array);
 /* What goes before the data of a little-endian array of up to three dimensions. Returns its length. */
 size_t npy_header(const struct array *array, char header[ARRAY_HEADER_MAX]);

@@ -1,5 +1,6 @@
 #include "client/kctl/formats/matrix_file.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -70,6 +71,70 @@ static gemmd_status take_array(const struct array *array, struct matrices *matri
     return GEMMD_OK;
 }
 
+static double integer_at(const struct array *array, size_t index)
+{
+    const int bytes = array->integer_bytes;
+    const unsigned char *element = array->data + index * (size_t)bytes;
+    const bool negative = array->is_signed && element[array->big_endian ? 0 : bytes - 1] >= 0x80;
+    uint64_t bits = negative ? UINT64_MAX : 0;
+    for (int at = 0; at < bytes; at++)
+        bits = bits << 8 | element[array->big_endian ? at : bytes - 1 - at];
+    return negative ? (double)(int64_t)bits : (double)bits;
+}
+
+static gemmd_status take_integers(const struct array *array, struct matrices *matrices)
+{
+    const size_t count = array->bytes / (size_t)array->integer_bytes;
+    double *values = calloc(count + 1, sizeof *values);
+    if (!values)
+        return FAIL(GEMMD_ERROR_NO_MEMORY, "no memory for %zu elements", count);
+    for (size_t index = 0; index < count; index++)
+        values[index] = integer_at(array, index);
+    struct array wide = *array;
+    wide.type = GEMMD_F64;
+    wide.big_endian = false;
+    wide.data = (const unsigned char *)values;
+    wide.bytes = count * sizeof *values;
+    const gemmd_status status = take_array(&wide, matrices);
+    free(values);
+    return status;
+}
+
+/* Whether converting only rounds the value. Each limit lies half a step past its type's largest number. */
+static bool fits(double value, gemmd_type type)
+{
+    static const double limits[] = {[GEMMD_F16] = 65520,
+                                    [GEMMD_BF16] = 0x1.ffp127,
+                                    [GEMMD_F32] = 0x1.ffffffp127,
+                                    [GEMMD_CF32] = 0x1.ffffffp127,
+                                    [GEMMD_F64] = INFINITY,
+                                    [GEMMD_CF64] = INFINITY,
+                                    [GEMMD_E4M3] = 464,
+                                    [GEMMD_E5M2] = 61440,
+                                    [GEMMD_S8] = 128,
+                                    [GEMMD_S32] = 0x1p31};
+    if (type == GEMMD_S8 || type == GEMMD_S32)
+        return fabs(value + 0.5) < limits[type];
+    return fabs(value) < limits[type] || isnan(value) || (isinf(value) && dtype_bytes(type) > 1);
+}
+
+static gemmd_status check_range(const struct matrices *matrices, gemmd_type type)
+{
+    enum { CHUNK = 1024 };
+    const size_t count = element_count(matrices), parts = dtype_is_complex(type) ? 2 : 1;
+    double values[2 * CHUNK];
+    for (size_t first = 0; first < count; first += CHUNK) {
+        const size_t length = count - first < CHUNK ? count - first : CHUNK;
+        convert_to_doubles(values, (const char *)matrices->data + first * (size_t)dtype_bytes(matrices->type),
+                           matrices->type, length);
+        for (size_t at = 0; at < length * parts; at++)
+            if (!fits(values[at], type))
+                return FAIL(GEMMD_ERROR_INVALID, "it holds %.10g, which is past the range of %s", values[at],
+                            dtype_name(type));
+    }
+    return GEMMD_OK;
+}
+
 static gemmd_status convert_elements(struct matrices *matrices, gemmd_type type)
 {
     if (!type || type == matrices->type)
@@ -77,6 +142,7 @@ static gemmd_status convert_elements(struct matrices *matrices, gemmd_type type)
     if (dtype_is_complex(type) != dtype_is_complex(matrices->type))
         return FAIL(GEMMD_ERROR_INVALID, "%s cannot be converted to %s", dtype_name(matrices->type),
                     dtype_name(type));
+    TRY(check_range(matrices, type));
     void *converted;
     TRY(allocate(matrices, type, &converted));
     convert(converted, type, matrices->data, matrices->type, element_count(matrices));
@@ -113,7 +179,7 @@ gemmd_status matrices_load(const char *source, gemmd_type type, struct matrices 
     if (status == GEMMD_OK) {
         status = array_parse(file.data, file.size, name, type, &array);
         if (status == GEMMD_OK)
-            status = take_array(&array, matrices);
+            status = array.integer_bytes ? take_integers(&array, matrices) : take_array(&array, matrices);
         file_release(&file);
         if (status == GEMMD_OK)
             status = convert_elements(matrices, type);

@@ -44,6 +44,19 @@ static gemmd_status take_string(const char **at, char word[WORD_MAX])
     return GEMMD_OK;
 }
 
+/* NumPy's default integer is one of these, so they are common. */
+static gemmd_status take_other_integer(const char *word, const char *code, gemmd_type hint,
+                                       struct array *array)
+{
+    if (!hint)
+        return FAIL(GEMMD_ERROR_INVALID,
+                    "unsupported type '%s': name one to convert it to, such as --A=f64 or --A=s32", word);
+    array->type = hint;
+    array->integer_bytes = code[1] - '0';
+    array->is_signed = code[0] == 'i';
+    return GEMMD_OK;
+}
+
 static gemmd_status take_type(const char **at, gemmd_type hint, struct array *array)
 {
     char word[WORD_MAX];
@@ -52,6 +65,7 @@ static gemmd_status take_type(const char **at, gemmd_type hint, struct array *ar
     TRY(take_string(at, word));
     const char *code = word + (word[0] && strchr("<>|=", word[0]));
     array->big_endian = word[0] == '>';
+    array->integer_bytes = 0;
     if (code[0] == 'O')
         return FAIL(GEMMD_ERROR_INVALID, "it holds Python objects as a pickle, which is never loaded");
     const bool opaque_byte = strcmp(code, "V1") == 0;
@@ -62,6 +76,8 @@ static gemmd_status take_type(const char **at, gemmd_type hint, struct array *ar
     for (size_t type = 1; !array->type && type < sizeof descriptors / sizeof *descriptors; type++)
         if (strcmp(code, descriptors[type]) == 0)
             array->type = (gemmd_type)type;
+    if (!array->type && code[0] && strchr("biu", code[0]) && code[1] && strchr("1248", code[1]) && !code[2])
+        return take_other_integer(word, code, hint, array);
     if (!array->type)
         return FAIL(GEMMD_ERROR_INVALID,
                     "unsupported type '%s': convert it to float16, bfloat16, float32, float64, complex64, "
