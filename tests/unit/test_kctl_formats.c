@@ -33,6 +33,9 @@ static void shape_files_are_read_as_people_save_them(void **state)
 {
     static const char *const files[] = {
         "m,n,k\n8,4096,128\n16,32,64",
+        "[\n    (8, 4096, 128),  # the head\n    (16, 32, 64),\n]\n",
+        "[[8, 4096, 128],\n [16, 32, 64]]",
+        "8 4096 128 # decode, 1 token\n16 32 64\n",
         "\xef\xbb\xbfM;N;K\r\n8;4096;128\r\n;;\r\n16;32;64\r\n",
         "sep=;\rk;n;m\r128;4.096;8\r64;32;16\r",
         "Sizes m n k\n\n\"m\",\"n\",\"k\",notes\n8,\"4,096\",128,\"a, \"\"b\"\"\nc\"\n16,32,64,\n",
@@ -76,6 +79,7 @@ static void shape_rows_give_types_layouts_and_epilogues(void **state)
 static void doubtful_shape_files_are_refused_with_their_line(void **state)
 {
     static const char *const cases[][2] = {
+        {"(1, 2, 3)\n(4, 5), (6, 7)", "line 2: write one shape"},
         {"", "empty"},
         {"m,n,k\n", "no shapes"},
         {"rows,depth,columns\n1,2,3\n", "no header"},
@@ -103,7 +107,7 @@ static void lists_take_ranges_and_any_separator(void **state)
     static const int64_t expected[] = {8, 128, 256, 384, 1, 2, 7};
     static struct value_list list;
     (void)state;
-    assert_int_equal(value_integers(" 8, 128:400:128;1:2\r\n7,", 1, 1000, &list), GEMMD_OK);
+    assert_int_equal(value_integers(" [8, 128:400:128];1:2\r\n(7,)", 1, 1000, &list), GEMMD_OK);
     assert_int_equal(list.count, 7);
     assert_memory_equal(list.values, expected, sizeof expected);
     assert_refused(value_integers("4,096", 1, 9000, &list), "thousands");

@@ -137,21 +137,35 @@ static gemmd_status use_header(struct table *table, struct shape_list *list)
 
 static bool has_letters_before(const char *text, const char *end)
 {
-    for (bool comment = false; text < end; text++) {
-        comment = *text == '#' || (comment && *text != '\n');
-        if (!comment && isalpha((unsigned char)*text))
+    for (; text < end; text++)
+        if (isalpha((unsigned char)*text))
             return true;
-    }
     return false;
 }
 
-static gemmd_status find_columns(struct table *table, const char *text, struct shape_list *list)
+/* Bare numbers are often a list pasted from a program. */
+static gemmd_status blank_brackets_and_comments(char *text)
+{
+    int line = 1;
+    for (bool comment = false, closed = false; *text; line += *text++ == '\n') {
+        comment = *text == '#' || (comment && *text != '\n');
+        closed = strchr("])}", *text) || (closed && *text != '\n');
+        if (comment || strchr("[](){}", *text))
+            *text = ' ';
+        else if (closed && isdigit((unsigned char)*text))
+            return FAIL(GEMMD_ERROR_INVALID, "line %d: write one shape to a line", line);
+    }
+    return GEMMD_OK;
+}
+
+static gemmd_status find_columns(struct table *table, char *text, struct shape_list *list)
 {
     for (int column = 0; column < COLUMN_COUNT; column++)
         table->position[column] = -1;
     /* Blanks come last, so that a title such as "sizes m n k" does not pass for the header of a CSV file. */
     if (find_line(table, text, "\t,;|", is_header) || find_line(table, text, " ", is_header))
         return use_header(table, list);
+    TRY(blank_brackets_and_comments(text));
     /* Words above bare numbers may be a header with other names, in another order. */
     if (!find_line(table, text, "\t,;| x", is_bare_shape) || has_letters_before(text, table->cursor.at))
         return FAIL(GEMMD_ERROR_INVALID, "no header names the columns m, n and k");
@@ -317,7 +331,7 @@ static gemmd_status read_row(struct table *table, const struct problem *defaults
     return parse_row(table, shape);
 }
 
-static gemmd_status parse_text(const char *text, const struct problem *defaults, struct shape_list *list)
+static gemmd_status parse_text(char *text, const struct problem *defaults, struct shape_list *list)
 {
     struct table table;
     if (!text[strspn(text, " \t\n")])

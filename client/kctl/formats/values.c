@@ -95,7 +95,7 @@ gemmd_status value_integers(const char *text, int64_t least, int64_t most, struc
 {
     const int before = list->count;
     while (*text) {
-        const size_t length = strcspn(text, ",; \t\r\n");
+        const size_t length = strcspn(text, ",; \t\r\n[](){}");
         char item[VALUE_TEXT_MAX];
         TRY(value_trim(text, length, item));
         if (*item)
