@@ -44,6 +44,19 @@ static bool is_spelling(const char *typed, size_t length, const char *name)
     return name[length] == '\0';
 }
 
+/* Whether it is the name, but for one letter that is missing, extra, wrong or swapped. */
+static bool is_slip(const char *typed, size_t length, const char *name)
+{
+    size_t start = 0, end = length, name_end = strlen(name);
+    while (start < end && typed[start] == name[start])
+        start++;
+    for (; end > start && name_end > start && typed[end - 1] == name[name_end - 1]; end--)
+        name_end--;
+    const bool swapped = end - start == 2 && name_end == end && typed[start] == name[start + 1] &&
+                         typed[start + 1] == name[start];
+    return length > 3 && (swapped || (end - start <= 1 && name_end - start <= 1));
+}
+
 /* Gives a long flag the table's spelling. getopt_long would also take abbreviations, which the next new flag
  * could break. */
 static gemmd_status respell(const struct parser *parser, char *typed)
@@ -56,7 +69,8 @@ static gemmd_status respell(const struct parser *parser, char *typed)
             memcpy(typed, name, length);
             return GEMMD_OK;
         }
-        if (strncasecmp(typed, name, length) == 0 && (!similar || strlen(name) < strlen(similar)))
+        if ((strncasecmp(typed, name, length) == 0 || is_slip(typed, length, name)) &&
+            (!similar || strlen(name) < strlen(similar)))
             similar = name;
     }
     if (similar)
@@ -78,7 +92,8 @@ static gemmd_status take_flag(const struct parser *parser, int code, char **word
     const bool refused = code == '?' || code == ':';
     const struct flag *flag = find_flag(parser, refused ? optopt : code);
     if (!flag)
-        return FAIL(GEMMD_ERROR_INVALID, "unknown flag -%c", optopt);
+        return FAIL(GEMMD_ERROR_INVALID, "unknown flag -%c: names take two dashes, as in --m=8 or --json",
+                    optopt);
     if (refused)
         return FAIL(GEMMD_ERROR_INVALID, "--%s %s value", flag->name, code == ':' ? "needs a" : "takes no");
     if (call->flag_count == CALL_FLAGS_MAX)
