@@ -65,7 +65,7 @@ def test_an_old_or_missing_nvcc_gets_a_plain_message(emit, tmp_path):
 
 USE_BINDING = """
 from support.posing import *
-import Fused
+import Fused, pytest
 
 torch.library.impl("Fused::matmul", "cpu", Fused._multiply)
 for a_shape, b_shape in [((33, 17), (17, 9)), ((1, 1), (1, 1)), ((3, 16, 8), (8, 24)), ((5, 0), (0, 7))]:
@@ -73,6 +73,9 @@ for a_shape, b_shape in [((33, 17), (17, 9)), ((1, 1), (1, 1)), ((3, 16, 8), (8,
     bias = numbers(b_shape[1], dtype=torch.float32)
     wanted = torch.nn.functional.gelu(2 * a.float() @ b.float() + bias)
     torch.testing.assert_close(finished(Fused.matmul(a, b, alpha=2, bias=bias)), wanted)
+
+with pytest.raises(RuntimeError, match="has no gradient"):
+    torch.func.jvp(lambda a: Fused.matmul(a, b, bias=bias), (a,), (a,))
 """
 
 

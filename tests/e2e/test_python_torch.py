@@ -10,7 +10,7 @@ import gemmd
 from support import ROOT, run
 
 torch = pytest.importorskip("torch")
-F = torch.nn.functional
+F, forward_ad = torch.nn.functional, torch.autograd.forward_ad
 
 ACTIVATIONS = {
     None: lambda x: x,
@@ -132,6 +132,47 @@ def test_second_derivatives(cpu_daemon):
     gemmd.connect(cpu_daemon.socket)
     inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in ((2, 2), (3, 2), (3,))]
     assert torch.autograd.gradgradcheck(lambda *values: gemmd.linear(*values, activation="silu"), inputs)
+
+
+@pytest.mark.parametrize(("shapes", "activation"), [*zip(SHAPES, ACTIVATIONS, strict=True)])
+def test_forward_mode_and_torch_func(device, shapes, activation):
+    def ours(a, b, c, bias, scale):
+        return gemmd.matmul(a, b, c=c, bias=bias, scale_b=scale, alpha=2, beta=3, activation=activation)
+
+    def theirs(a, b, c, bias, scale):
+        return ACTIVATIONS[activation](2 * scale * (a @ b) + 3 * c + (bias if b.dim() > 1 else bias[0]))
+
+    n = shapes[1][1:][-1:]
+    inputs, tangents = (
+        tuple(torch.randn(shape, device=device) for shape in (*shapes, n, n or (1,), ())) for _ in range(2)
+    )
+    for transform in (
+        lambda f: torch.func.jvp(f, inputs, tangents),
+        lambda f: torch.func.jvp(lambda b: f(inputs[0], b, *inputs[2:]), inputs[1:2], tangents[1:2]),
+        lambda f: torch.func.grad(lambda *values: f(*values).sum(), (0, 1, 2, 3, 4))(*inputs),
+    ):
+        torch.testing.assert_close(transform(ours), transform(theirs), rtol=1e-4, atol=1e-4)
+
+
+def test_dual_tensors_and_hessians(device):
+    x, w = whole_numbers((3,), device), whole_numbers((3, 3), device)
+    with forward_ad.dual_level():
+        assert_equal(
+            forward_ad.unpack_dual(gemmd.matmul(forward_ad.make_dual(x, 2 * x), w)).tangent, 2 * x @ w
+        )
+    assert_equal(torch.func.hessian(lambda x: gemmd.matmul(gemmd.matmul(x, w), x))(x), w + w.T)
+
+
+def test_a_derivative_is_never_dropped_silently(device):
+    a = torch.ones(2, 2, device=device)
+    with pytest.raises(ValueError, match="alpha gets no gradient"):
+        gemmd.matmul(a, a, alpha=torch.ones((), requires_grad=True))
+    with pytest.raises(ValueError, match="cannot be nested"):
+        torch.func.jacfwd(torch.func.jacfwd(lambda x: gemmd.matmul(x, x)))(a[0])
+    with pytest.raises(ValueError, match="no forward-mode"):
+        torch.func.jvp(torch.ops.gemmd.matmul, (a, a), (a, a))
+    with forward_ad.dual_level(), pytest.raises(ValueError, match="gradients do not pass"):
+        gemmd.matmul(forward_ad.make_dual(a, a), a, out=a.clone())
 
 
 def small_model(device):

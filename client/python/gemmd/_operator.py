@@ -1,10 +1,12 @@
-"""torch.ops.gemmd.matmul: its kernels, its shape function and its gradient."""
+"""torch.ops.gemmd.matmul: its kernels, its shape function and its derivatives."""
 
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from . import _cuda, _types
+from ._errors import BadValueError
 from ._product import Settings, multiply_in_daemon
 from ._tensors import TorchOperand, torch_dtype
 
@@ -16,7 +18,7 @@ torch.library.define(
     " -> Tensor",
     tags=torch.Tag.pt2_compliant_tag,
 )
-run_operator = torch.ops.gemmd.matmul.default
+_operator = torch.ops.gemmd.matmul.default
 
 # The dispatcher leaves out trailing arguments that have their default values.
 _DEFAULTS = (None, None, None, None, None, None, 1, 1, None, None, None)
@@ -28,11 +30,32 @@ def _unpack(arguments: tuple[Any, ...]) -> tuple[Any, Any, tuple[Any, ...], Sett
     return arguments[0], arguments[1], extras, settings._replace(beta=0) if extras[0] is None else settings
 
 
+def in_forward_mode() -> bool:
+    return bool(forward_ad._current_level >= 0)
+
+
+def run_operator(*arguments: Any) -> Any:
+    """An operator defined in Python has only a backward pass, and torch.func cannot use even that."""
+    if in_forward_mode() or (
+        not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active()
+    ):
+        return _Transformable.apply(*arguments)
+    return _operator(*arguments)
+
+
+def _refuse_forward_mode() -> None:
+    """PyTorch would take the derivative for zero. Inside _Transformable it has this mode switched off."""
+    if in_forward_mode() and torch._C._is_fwd_grad_enabled():
+        raise BadValueError("torch.ops.gemmd.matmul has no forward-mode derivative; call gemmd.matmul")
+
+
 def _on_gpu(*arguments: Any) -> Any:
+    _refuse_forward_mode()
     return _cuda.multiply(*_unpack(arguments))
 
 
 def _on_host(*arguments: Any) -> Any:
+    _refuse_forward_mode()
     a, b, (c, *others), settings = _unpack(arguments)
     tensors = (a, b, c, None, *others)
     return multiply_in_daemon(
@@ -52,7 +75,10 @@ def _fake(*arguments: Any) -> Any:
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
     a, b, extras, ctx.settings = _unpack(tuple(inputs))
-    ctx.save_for_backward(a, b, *extras, output if ctx.settings.activation == "relu" else None)
+    saved = a, b, *extras, output if ctx.settings.activation == "relu" else None
+    ctx.save_for_backward(*saved)
+    if in_forward_mode():
+        ctx.save_for_forward(*saved)
 
 
 def _before_activation(grad: Any, saved: tuple[Any, ...], settings: Settings) -> Any:
@@ -78,7 +104,9 @@ def _input_gradients(grad: Any, a: Any, b: Any, needed: tuple[bool, ...], settin
     alpha = settings.alpha.conjugate() if isinstance(settings.alpha, complex) else settings.alpha
 
     def times(left: Any, right: Any) -> Any:
-        return run_operator(left, right, alpha=alpha, precision=settings.precision)
+        return run_operator(
+            left, right, None, None, None, None, *Settings(alpha, 0, None, None, settings.precision)
+        )
 
     grad_a = times(grad, b.mH).sum_to_size(a.shape) if needed[0] else None
     if not needed[1]:
@@ -123,6 +151,37 @@ def _like(gradient: Any, tensor: Any) -> Any:
     if gradient is None:
         return None
     return (gradient if tensor.is_complex() else gradient.real).reshape(tensor.shape).to(tensor.dtype)
+
+
+def _tangent(ctx: Any, *tangents: Any) -> Any:
+    """Before the activation, the product is linear in each tensor."""
+    # PyTorch runs this with forward mode off, so an outer jvp would see zeros.
+    transforms = torch._C._functorch.get_interpreter_stack() or ()
+    if sum(own.key() == torch._C._functorch.TransformType.Jvp for own in transforms) > 1:
+        raise BadValueError(
+            "forward mode cannot be nested; use forward over reverse, as torch.func.hessian does"
+        )
+    saved, linear = ctx.saved_tensors, ctx.settings._replace(activation=None)
+    a, b, _, _, *scales, _ = saved
+    first = torch.zeros_like(a) if tangents[0] is None else tangents[0]
+    total = run_operator(first, b, *tangents[2:4], *scales, *linear)
+    for role in (1, 4, 5):
+        if tangents[role] is not None:
+            factors = [a, b, None, None, *scales]
+            factors[role] = tangents[role]
+            total = total + run_operator(*factors, *linear)
+    return _before_activation(total, saved, ctx.settings)
+
+
+class _Transformable(torch.autograd.Function):  # type: ignore[misc]
+    generate_vmap_rule = True
+    setup_context = staticmethod(_save)
+    backward = staticmethod(_backward)
+    jvp = staticmethod(_tangent)
+
+    @staticmethod
+    def forward(*arguments: Any) -> Any:
+        return _operator(*arguments)
 
 
 torch.library.impl(_NAME, "cuda", _on_gpu)

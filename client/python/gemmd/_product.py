@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import gemmd
+
 from . import _library as c
 from . import _types
 from ._connection import current
@@ -30,9 +32,11 @@ class Settings(NamedTuple):
 def number(value: Any, what: str) -> complex:
     if isinstance(value, _NUMBERS):
         return value
+    if hasattr(value, "is_cuda") and gemmd._torch.has_derivative(value):
+        raise BadValueError(f"{what} gets no gradient; detach it, or pass it as scale_a or as part of c")
     try:
         if not isinstance(value, str):
-            return value.item() if isinstance(value, np.number) else float(value)
+            return complex(value) if "complex" in str(getattr(value, "dtype", "")) else float(value)
     except (TypeError, ValueError):
         pass
     raise BadTypeError(f"{what} must be a number, not {type(value).__name__}")

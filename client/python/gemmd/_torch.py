@@ -8,7 +8,7 @@ from . import _api, _cuda, _types
 from . import _library as c
 from ._errors import BadValueError
 from ._operands import Operand
-from ._operator import run_operator
+from ._operator import in_forward_mode, run_operator
 from ._product import Settings, beta_for, number, option
 from ._tensors import TorchOperand, torch_dtype
 
@@ -25,10 +25,16 @@ _is_transformed = torch._C._are_functorch_transforms_active
 _tracing_state = torch._C._get_tracing_state
 
 
+def has_derivative(tensor: Any) -> bool:
+    if in_forward_mode() and torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        return True
+    return bool(tensor.requires_grad and _is_grad_enabled())
+
+
 def operand_without_gradient(tensor: Any) -> Operand:
-    if tensor.requires_grad and torch.is_grad_enabled():
+    if has_derivative(tensor):
         raise BadValueError(
-            "gradients do not pass through `out`, NumPy arrays or resident tensors; "
+            "gradients do not pass through `out`, lists, NumPy arrays or resident tensors; "
             "detach the tensor, or use torch.no_grad()"
         )
     return TorchOperand(tensor)
@@ -48,6 +54,7 @@ def _are_unwatched(tensors: tuple[Any, ...]) -> bool:
         or _is_transformed()
         or _is_autocast_enabled()
         or _tracing_state()
+        or in_forward_mode()
     ):
         return False
     for tensor in tensors:
