@@ -158,6 +158,9 @@ def test_promotes_and_refuses_as_numpy_does(shapes, dtypes):
     [
         ({"b": np.ones((4, 2))}, ValueError, r"\(2, 3\) and \(4, 2\)"),
         ({"a": np.ones((2, 3), int), "b": np.ones((3, 4), int)}, TypeError, "int64; gemmd multiplies"),
+        ({"a": np.ma.masked_equal(np.eye(2, 3), 1)}, ValueError, "masked"),
+        ({"b": None}, TypeError, "dense array or a tensor, not NoneType"),
+        ({"a": [[1.0, 2, 3], [4]]}, gemmd.Error, "inhomogeneous"),
         ({"bias": np.ones(3)}, ValueError, r"bias has shape \(3,\), and must be \(4,\)"),
         ({"c": np.ones((3, 4))}, ValueError, "c has shape"),
         ({"c": np.ones((2, 4), complex)}, TypeError, "c is complex128"),

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from . import _types
+from ._errors import BadTypeError, BadValueError
 from ._geometry import Shape, View
 from ._types import ElementType
 
@@ -55,9 +56,23 @@ class Operand(ABC):
         return (self.address, self.type, self.view) == (other.address, other.type, other.view)
 
 
+def _as_array(value: Any) -> Any:
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise BadValueError(
+            "masked elements would count with the values that they hide; pass array.filled(0)"
+        )
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise BadValueError(str(error)) from None
+    if array.dtype == object and not array.ndim:
+        raise BadTypeError(f"an operand must be a dense array or a tensor, not {type(value).__name__}")
+    return array
+
+
 class NumpyOperand(Operand):
     def __init__(self, array: Any) -> None:
-        self.value = array = np.asarray(array)
+        self.value = array = array if type(array) is np.ndarray else _as_array(array)
         size, flags = array.itemsize or 1, array.flags
         self.type = _types.find(array.dtype)
         self.view = View(array.shape, tuple([step // size for step in array.strides]))

@@ -64,7 +64,8 @@ def promoted(a: Any, b: Any) -> ElementType:
     except TypeError:
         raise BadTypeError(f"a is {a} and b is {b}, which have no common numeric type") from None
     # ml_dtypes has no matmul of its own, so NumPy would widen a pair of its arrays.
-    return (a == b and _types.find(a)) or _types.require(common, f"the type of {a} times {b}")
+    what = "each of a and b" if a == b else f"the type of {a} times {b}"
+    return (a == b and _types.find(a)) or _types.require(common, what)
 
 
 def _element_types(

@@ -73,5 +73,5 @@ def require(dtype: Any, what: str) -> ElementType:
     found = find(dtype)
     if not found:
         names = ", ".join(type.array_name for type in TYPES)
-        raise BadTypeError(f"{what} is {dtype}; gemmd multiplies {names}")
+        raise BadTypeError(f"{what} is {dtype}; gemmd multiplies {names}: convert to one of those")
     return found
