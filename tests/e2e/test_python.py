@@ -184,6 +184,10 @@ def test_bad_arguments_are_named(changes, error, words):
         gemmd.matmul(**{"a": np.ones((2, 3)), "b": np.ones((3, 4)), **changes})
 
 
+def test_the_version_is_the_daemons():
+    assert run(BUILD / "bin/kctl", "--version").stdout.split()[1] == gemmd.__version__
+
+
 def test_views_are_used_in_place(requests):
     base, out = whole_numbers((40, 50)), np.zeros((20, 30), np.float32)
     a, b = base[3:13:2, 7:18], base[20:27, 1:12].T

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from . import _library
 from ._api import linear, matmul, put
 from ._connection import Device, Report, connect, last_report
 from ._errors import Error
@@ -28,10 +29,14 @@ if TYPE_CHECKING:
     from . import _torch as _torch
     from . import dask as dask
     from . import torch as torch
+
+    __version__: str
 else:
 
     def __getattr__(name):
-        """Imports the parts that need PyTorch or Dask on their first use."""
+        """Loads libgemmd, and the parts that need PyTorch or Dask, on their first use."""
+        if name == "__version__":
+            return _library.library().gemmd_version().decode()
         if name in ("torch", "dask", "_torch", "_cuda"):
             return importlib.import_module(f"gemmd.{name}")
         raise AttributeError(f"module 'gemmd' has no attribute {name!r}")

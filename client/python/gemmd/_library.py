@@ -129,6 +129,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "last_error": (c_char_p,),
     "status_name": (c_char_p, c_int),
     "close": (None, c_void_p),
+    "version": (c_char_p,),
     "cancel": (None, c_void_p),
     "alloc": (c_int, c_void_p, c_size_t, c_void_p),
     "tensor_create": (c_int, c_void_p, c_void_p, c_void_p, c_int64, c_int64, c_void_p),
