@@ -9,7 +9,7 @@
 #include "client/lib/client.h"
 #include "client/lib/copy.h"
 
-enum { POLL_US = 200, POLL_CORES_MIN = 2 /* on one, polling only takes time from the worker */ };
+enum { POLL_US = 500, POLL_CORES_MIN = 2 /* on one, polling only takes time from the worker */ };
 
 void sleeper_wake(gemmd_client *client)
 {

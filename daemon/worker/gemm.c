@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/worker/quick.h"
+#include "daemon/worker/repeats.h"
 #include "daemon/worker/session.h"
 #include "proto/dtype.h"
 
@@ -44,6 +45,8 @@ static bool runs_whole(const struct job *job)
 
 gemmd_status gemm_accept(struct job *job)
 {
+    if (repeats_recall(job))
+        return GEMMD_OK;
     struct problem *problem = &job->problem;
     struct place places[OPERAND_COUNT];
     TRY(gemm_read(job->request, find_tensor, job->session, problem, places));
@@ -59,6 +62,7 @@ gemmd_status gemm_accept(struct job *job)
     TRY(source_bind_window(job));
     TRY(cut_choose(problem, pipeline_budget(), !runs_whole(job), &job->cut));
     job->quick = quick_suits(job);
+    repeats_remember(job);
     return GEMMD_OK;
 }
 

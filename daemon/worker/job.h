@@ -22,6 +22,7 @@ struct job {
 
     /* Cleared for each request, from here on. */
     struct session *session;
+    size_t body_size;
     const msgpack_object *request; /* for `accept`; it lasts longer unless the operation is concurrent */
     const char *request_body;      /* that it points into: `body`, or the original of that */
     TAILQ_ENTRY(job) in_session, in_queue;

@@ -163,21 +163,14 @@ static bool fill(struct quick_lane *lane, struct job *leader, struct routine *ro
     return true;
 }
 
-/* A launch reads all the weights, however few rows it has. So while one runs, a second follows only if it is
- * as full, and a third never. Nothing waits for weights that are idle. */
+/* A launch reads all the weights, however few rows it has, so those that come meanwhile wait and share the
+ * next. Nothing waits for weights that are idle. */
 static bool should_wait(const struct job *job)
 {
-    const struct tensor *weights = job->weights;
-    int launches = 0, running = 0, queued = 0;
-    for (int index = 0; weights && index < lane_count; index++) {
-        if (lanes[index].busy && lanes[index].weights == weights) {
-            launches++;
-            running += lanes[index].bundle.count;
-        }
-    }
-    for (; launches == 1 && job && queued < running; job = TAILQ_NEXT(job, in_queue))
-        queued += job->weights == weights;
-    return launches > 1 || queued < running;
+    for (int index = 0; job->weights && index < lane_count; index++)
+        if (lanes[index].busy && lanes[index].weights == job->weights)
+            return true;
+    return false;
 }
 
 static struct job *next_leader(void)

@@ -8,6 +8,7 @@
 
 #include "daemon/log.h"
 #include "daemon/worker/operations.h"
+#include "daemon/worker/repeats.h"
 
 enum {
     /* An idle connection may always have one request and one reply of this size, so that a stalled one, which
@@ -138,6 +139,8 @@ static bool start_next(struct session *session)
     struct job *job = next_to_start(session);
     if (!job)
         return false;
+    if (!job->operation->concurrent)
+        repeats_forget(session);
     if (job->state == JOB_UNREAD && job->operation->accept)
         job_check(job, job->operation->accept(job));
     set_state(job, JOB_READ);
@@ -272,6 +275,7 @@ static gemmd_status keep_request(struct job *job, const msgpack_object *message)
     if (!job->body)
         return FAIL(GEMMD_ERROR_NO_MEMORY, "out of memory for a request of %zu bytes", size);
     memcpy(job->body, body, size);
+    job->body_size = size;
     charge(job, RESOURCE_INBOX, (int64_t)size);
     if (job->operation->concurrent && !job->session->job_count) {
         job->request = message;
@@ -439,6 +443,7 @@ void session_open(const struct link_connection *client, int socket)
     session->client = *client;
     session->regions.kind = "region";
     session->tensors.kind = "tensor";
+    repeats_forget(session);
     TAILQ_INIT(&session->jobs);
     LIST_INSERT_HEAD(&sessions, session, link);
     if (peer_open(worker.loop, socket, &events, session, &session->peer) == GEMMD_OK)
@@ -456,6 +461,7 @@ void sessions_reconsider(void)
 {
     for (struct session *session = LIST_FIRST(&sessions), *next; session; session = next) {
         next = LIST_NEXT(session, link);
+        repeats_forget(session);
         if (session->peer)
             apply_frame_limit(session);
         advance(session);

@@ -12,6 +12,7 @@ struct session {
     struct user *user;
     struct peer *peer; /* NULL once the client has gone */
     struct handles regions, tensors;
+    uint64_t era; /* see repeats.h */
 
     struct job_queue jobs; /* that have not been answered */
     int64_t job_count;

@@ -72,6 +72,15 @@ gemmd_status source_begin_reply(struct job *job)
     return GEMMD_OK;
 }
 
+struct source source_hold(const struct source *source)
+{
+    if (source->region)
+        region_hold(source->region);
+    if (source->tensor)
+        tensor_hold(source->tensor);
+    return *source;
+}
+
 void source_drop(struct source *source)
 {
     region_drop(source->region);

@@ -23,6 +23,7 @@ gemmd_status source_bind(struct job *job, enum operand_id id, const char *name, 
 gemmd_status source_bind_window(struct job *job);
 /* As the job starts: begins its reply, with room for an output that has no other place. */
 gemmd_status source_begin_reply(struct job *job);
+struct source source_hold(const struct source *source);
 void source_drop(struct source *source);
 
 static inline bool source_is_on_host(const struct source *source)

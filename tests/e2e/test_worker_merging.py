@@ -121,7 +121,7 @@ def test_clients_that_wait_share_a_launch_unless_that_is_off(start_daemon, share
             return max(request.reply["merged"] for request in requests)
 
         if merge == "on":
-            wait_until(lambda: largest_launch() == 6, "all that waited to share one launch")
+            wait_until(lambda: largest_launch() == 7, "all that waited to share one launch")
         else:
             assert largest_launch() == 1
 

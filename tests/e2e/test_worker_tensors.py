@@ -46,6 +46,23 @@ def test_a_transposed_tensor_is_an_operand(cpu_daemon, rng):
         product.check(request.run())
 
 
+def test_a_repeated_request_follows_what_its_handles_are_now(cpu_daemon):
+    square = {"m": 1, "n": 1, "k": 1, "a": {"tensor": 7}, "b": {"tensor": 7}}
+    with Client(cpu_daemon) as first, Client(cpu_daemon) as second:
+        for value in (np.float32(2), np.float64(3)):
+            for client, own in ((first, value), (second, value + value)):
+                kind = f"f{own.nbytes * 8}"
+                client.call(
+                    "tensor_put", tensor=7, type=kind, rows=1, columns=1, host={"data": own.tobytes()}
+                )
+                for _ in range(3):
+                    assert client.call("gemm", **square)["data"] == (own * own).tobytes()
+            for client in (first, second):
+                client.call("tensor_release", tensor=7)
+                with refused("not_found"):
+                    client.call("gemm", **square)
+
+
 def test_a_new_tensor_shows_nothing_of_the_memory_that_it_reuses(any_daemon):
     secret = np.full((512, 512), 77, np.int32)
     with Client(any_daemon) as client:
