@@ -42,5 +42,6 @@ struct Warp {
 #pragma unroll
             for (int j = 0; j < FRAGMENTS_N; j++)
                 mma(sums[i] + 4 * j, x[slice % 2] + 2 * i, y[slice % 2][j], signs);
+        __syncwarp(); // or ptxas starts the loads of more slices than it has registers for
     }
 };
