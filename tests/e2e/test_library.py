@@ -159,8 +159,9 @@ def test_an_unknown_cache_outcome_fails_no_product(cpu_daemon):
 
 
 def test_a_long_listing_is_whole_but_for_tensors_of_unknown_types(cpu_daemon):
-    tensor = dict(name="w", type="f32", layout="row", rows=1, columns=1, batch=1, rank=2, shared=True)
-    tensors = [{**tensor, "type": "e2m1"}, *[{**tensor, "bytes": 256, "owner": 0}] * 65536]
+    shape = {"layout": "row", "rows": 1, "columns": 1, "batch": 1, "rank": 2}
+    tensor = {"name": "w", "type": "f32", **shape, "shared": True, "bytes": 256, "owner": 0}
+    tensors = [{**tensor, "type": "e2m1"}, *[tensor] * 65536]
     with Relay(
         cpu_daemon, lambda reply: "tensors" in reply, lambda reply: reply.update(tensors=tensors)
     ) as relay:
