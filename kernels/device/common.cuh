@@ -11,23 +11,13 @@
 
 constexpr u32 WHOLE_WARP = 0xffffffff;
 
-// Once one thread of every block has said so, the stream's next launch may start.
-INLINE void admit_next_kernel()
-{
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
-#endif
-}
-
 // Must come before any access to global memory that another kernel may touch, and before any exit: a launch
 // may start while the stream's previous kernel runs, and the next one relies on this one having waited.
-INLINE void await_previous_kernel(bool admit_next = true)
+INLINE void await_previous_kernel()
 {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 #endif
-    if (admit_next)
-        admit_next_kernel();
 }
 
 // For a whole warp. Every warp of the grid gets the same answer.

@@ -128,6 +128,7 @@ struct Consumer {
                 ring.skip(tiles.steps());
                 continue;
             }
+            prefetch_bias(epilogue, {tiles.now.output, 0, tiles.column()});
             if (PINGPONG && turn)
                 await_turn();
             Sum sums[SUMS];

@@ -15,6 +15,14 @@ template <class T> INLINE T relu(T x)
     return x < 0 ? 0 : x; // keeps NaN
 }
 
+#if __CUDA_ARCH__ >= 800
+INLINE f32 relu(f32 x)
+{
+    asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(x));
+    return x;
+}
+#endif
+
 INLINE f32 times_sigmoid(f32 x, f32 of)
 {
     return __fdividef(x, add(1.0f, __expf(-of)));
@@ -34,15 +42,14 @@ INLINE f32 gelu(f32 x)
 {
     if constexpr (sizeof(OUTPUT) == 4)
         return multiply(multiply(0.5f, x), erfcf(multiply(f32(-SQRT_HALF), x)));
-    // A minimax fit of log2 of the normal distribution's tail beyond t: within 2e-6 of the tail, and within
-    // 5e-6 of its value up to t = 4. That is far inside a 16-bit rounding, at a third of erfcf's cost.
+    // A minimax fit of log2 of the normal distribution's tail beyond t: within 4e-5 of the tail, and within
+    // 2^-13 of its value up to t = 4. That is inside a 16-bit rounding, at a quarter of erfcf's cost.
     const f32 t = fminf(fabsf(x), 16);
-    f32 tail = multiply_add(3.35050356e-05f, t, -0.000761852635f);
-    tail = multiply_add(tail, t, 0.00800570338f);
-    tail = multiply_add(tail, t, -0.0531892047f);
-    tail = multiply_add(tail, t, -0.459036352f);
-    tail = multiply_add(tail, t, -1.15108446f);
-    tail = multiply_add(tail, t, -1.00000499f);
+    f32 tail = multiply_add(-0.000339333678f, t, 0.00601186674f);
+    tail = multiply_add(tail, t, -0.0488600905f);
+    tail = multiply_add(tail, t, -0.463279863f);
+    tail = multiply_add(tail, t, -1.14956433f);
+    tail = multiply_add(tail, t, -1.00009269f);
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(tail));
     return multiply_add(-t, tail, relu(x));
 }

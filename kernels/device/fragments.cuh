@@ -36,6 +36,15 @@ INLINE Terms terms_of_lane(Terms terms, int lane)
     return terms;
 }
 
+// Brings the bias of a tile's columns into L1 while the tile is being multiplied.
+INLINE void prefetch_bias(const epilogue_params &p, Place at)
+{
+#if defined BIAS_TYPE && !SWAPPED
+    const int column = min(at.column / (PAIRED ? 2 : 1) + int(threadIdx.x % 32 * 8), p.columns - 1);
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(element<BIAS_TYPE>(p.bias, at.batch, 0, column)));
+#endif
+}
+
 // For a whole warp: 16 rows by 8 * count columns. Each lane loads the terms of every 32nd column for all.
 template <int count, class S, class V>
 INLINE void finish_fragments(const epilogue_params &p, const S *sums, V *values, Place at)

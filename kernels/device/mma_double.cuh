@@ -37,14 +37,14 @@ INLINE void mma(f64 &a, f64 &b, f64 &c, f64 &d, Line<f64, depth> upper, Line<f64
 #endif
 }
 
-// Conjugation, as masks for the parts of X. They are worked out so that the compiler cannot know their low
-// words to be zero: it would then share those registers between operands, and copy them back before every
-// multiply.
+// Conjugation, as masks for the parts of X. They are worked out so that the compiler knows none of their
+// words to be zero: it would then share registers between operands, and copy them back before every multiply.
 struct Signs {
-    u64 x, y, product;
+    u64 none, x, y, product;
 
     METHOD Signs(int x_conjugate, int y_conjugate)
-        : x(mask(x_conjugate)), y(mask(y_conjugate)), product(mask(1 ^ x_conjugate ^ y_conjugate))
+        : none(mask(x_conjugate >> 1)), x(mask(x_conjugate)), y(mask(y_conjugate)),
+          product(mask(1 ^ x_conjugate ^ y_conjugate))
     {
     }
     INLINE u64 mask(u64 zero_or_one)
@@ -74,7 +74,8 @@ INLINE void mma(cf64 *sums, const Line<cf64, depth> *x, Line<cf64, depth> y, con
 #pragma unroll
         for (int k = 0; k < depth; k++) {
             const cf64 z = x[half].at[k];
-            upper.at[2 * k] = z.re, upper.at[2 * k + 1] = Signs::apply(signs.product, z.im);
+            upper.at[2 * k] = Signs::apply(signs.none, z.re),
+                         upper.at[2 * k + 1] = Signs::apply(signs.product, z.im);
             lower.at[2 * k] = Signs::apply(signs.x, z.im), lower.at[2 * k + 1] = Signs::apply(signs.y, z.re);
             parts.at[2 * k] = y.at[k].re, parts.at[2 * k + 1] = y.at[k].im;
         }

@@ -71,7 +71,6 @@ struct sm90_params {
     struct gemm_params gemm;
     bool out_mapped;               /* else rows of Out are copied one by one, at any alignment */
     bool x_read_once, y_read_once; /* so it should be the first to leave L2 */
-    bool admits_late;              /* the next launch may start only once all loads are on their way */
     unsigned char early;           /* enum early_operand: may be read while the previous kernel runs */
     unsigned long long partials, counters, nonce; /* for stream-K */
 };

@@ -107,6 +107,5 @@ struct Producer {
                 expect(ring);
                 load(ring, step, true, true);
             }
-        admit_next_kernel();
     }
 };

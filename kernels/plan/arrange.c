@@ -85,6 +85,11 @@ int64_t arrangement_capacity(const struct arrangement *a)
     return smaller(one_each * spec_resident_blocks(&a->geometry, a->gpu), a->max_blocks / cluster);
 }
 
+bool arrangement_is_crowded(const struct arrangement *a)
+{
+    return 2 * (int64_t)a->schedule.units > arrangement_capacity(a);
+}
+
 /* The tiles that do not fill a last wave are shared. Where the units allow it, each is cut into the same
  * number of parts: the units then pass through k together, and share their inputs in L2. */
 static void share_tiles(struct schedule *s, int64_t capacity)
@@ -114,6 +119,9 @@ static const char *assign_units(struct arrangement *a)
         s->units = s->tiles;
     } else if (a->spec.stream_k) {
         share_tiles(s, capacity);
+    } else if (a->spec.family == FAMILY_SM90 && (s->tiles_along == 1 || s->tiles_across == 1)) {
+        /* An operand that is read once arrives fastest through every SM. */
+        s->units = (unsigned)smaller(s->tiles, capacity);
     } else if (a->spec.family == FAMILY_SM90) {
         /* No more units than make the same number of waves: the rest would only draw power. */
         s->units = (unsigned)divide_up(s->tiles, divide_up(s->tiles, capacity));

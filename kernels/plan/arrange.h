@@ -37,6 +37,9 @@ const char *arrange(const struct problem *problem, const struct gpu *gpu, int ma
 /* Blocks, or clusters, that run at once. */
 int64_t arrangement_capacity(const struct arrangement *arrangement);
 
+/* Whether the launch leaves no room for another like it to start beside it. */
+bool arrangement_is_crowded(const struct arrangement *arrangement);
+
 /* The most blocks that a launch may have under this limit, which is 0 for none. */
 int max_blocks_for(const struct gpu *gpu, int max_sms);
 

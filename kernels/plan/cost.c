@@ -234,12 +234,6 @@ static void add_traffic(const struct arrangement *a, const struct source *source
     traffic->read += source_bytes(a, source) / 1e6 * (1 + crowding * crowding * again);
 }
 
-/* Whether it leaves no room for the next launch to start beside it. */
-static bool is_crowded(const struct arrangement *a)
-{
-    return 2 * (int64_t)a->schedule.units > arrangement_capacity(a);
-}
-
 static double whole_gpu_microseconds(const struct arrangement *a, const struct step *step,
                                      const struct feed *x, const struct feed *y)
 {
@@ -252,7 +246,8 @@ static double whole_gpu_microseconds(const struct arrangement *a, const struct s
     const double memory = (traffic.read * K(READ_PER_MB) + traffic.written * K(WRITE_PER_MB)) * slowness;
     /* Groups of SMs share a port to L2. A launch that follows a crowded one fills some groups and not others.
      */
-    const double idle = is_crowded(a) ? fmax(0, (double)arrangement_capacity(a) / s->units - 1) : 0;
+    const double idle =
+        arrangement_is_crowded(a) ? fmax(0, (double)arrangement_capacity(a) / s->units - 1) : 0;
     const double l2 =
         traffic.l2 * K(L2_PER_MB) * (1 + idle * K(CLUMPING)) + traffic.requested * K(REQUESTED_PER_MB);
 
@@ -274,9 +269,9 @@ static double product_microseconds(const struct arrangement *a)
     const double sm = busiest_sm_clocks(a, &step, &x, &y) / K(CLOCKS_PER_MICROSECOND);
     const double gpu = whole_gpu_microseconds(a, &step, &x, &y);
 
-    const double start =
-        is_crowded(a) * (K(CROWDED_MICROSECONDS) + (a->geometry.cluster > 1) * K(CLUSTER_MICROSECONDS)) +
-        (double)a->schedule.units * a->geometry.cluster * K(BLOCK_MICROSECONDS);
+    const double start = arrangement_is_crowded(a) *
+                             (K(CROWDED_MICROSECONDS) + (a->geometry.cluster > 1) * K(CLUSTER_MICROSECONDS)) +
+                         (double)a->schedule.units * a->geometry.cluster * K(BLOCK_MICROSECONDS);
     const double tail = (x.bytes + y.bytes) / 1024 * K(TAIL_PER_KIB) / K(CLOCKS_PER_MICROSECOND);
     return K(LAUNCH_MICROSECONDS) + start + tail + overlap(sm, gpu) + fmin(sm, gpu) * K(UNHIDDEN);
 }

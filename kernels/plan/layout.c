@@ -197,6 +197,30 @@ static bool is_constant(const struct arrangement *a, const struct source *source
     return !source->repacked && a->problem->operands[source->side.id].constant;
 }
 
+/* A launch that starts long before its turn would wait with a full ring, and then leave memory idle until
+ * that had begun to drain. So one that has more to load does it early only if it starts as its predecessor
+ * ends. */
+static enum early_operand early_operand(const struct arrangement *a)
+{
+    const unsigned steps = a->schedule.steps / a->schedule.slices / (unsigned)a->spec.split;
+    if (!arrangement_is_crowded(a) && steps > (unsigned)a->spec.stages)
+        return EARLY_NONE;
+    if (is_constant(a, &a->x) && (a->x.rows >= a->y.rows || !is_constant(a, &a->y)))
+        return EARLY_X;
+    return is_constant(a, &a->y) ? EARLY_Y : EARLY_NONE;
+}
+
+/* Evicting an operand first helps only if that keeps all else in L2; otherwise it costs up to 6%. */
+static bool is_streamed(const struct arrangement *a, const struct source *source, const struct source *other,
+                        int64_t other_span)
+{
+    const int64_t results = a->problem->batch * a->problem->m * a->problem->n;
+    const int64_t rest = other->side.batches * other->rows * a->k * dtype_bytes(a->geometry.stored) +
+                         results * dtype_bytes(a->spec.output);
+    return other->rows <= other_span && source->side.batches == a->problem->batch &&
+           rest <= a->gpu->l2_bytes / 4;
+}
+
 static void add_sm90(struct layout *layout, const struct arrangement *a)
 {
     struct builder *builder = &layout->builder;
@@ -210,13 +234,9 @@ static void add_sm90(struct layout *layout, const struct arrangement *a)
         map_out(layout, a, &params);
     if (a->schedule.shared_tiles)
         place_stream_k(builder, a, &params);
-    const bool x_first = is_constant(a, &a->x) && (a->x.rows >= a->y.rows || !is_constant(a, &a->y));
-    params.early = x_first ? EARLY_X : is_constant(a, &a->y) ? EARLY_Y : EARLY_NONE;
-    params.admits_late = params.early != EARLY_NONE;
-    params.x_read_once =
-        a->y.rows <= (int64_t)spec->tile_n * spec->cluster_n && a->x.side.batches == a->problem->batch;
-    params.y_read_once =
-        a->x.rows <= (int64_t)spec->tile_m * spec->cluster_m && a->y.side.batches == a->problem->batch;
+    params.early = early_operand(a);
+    params.x_read_once = is_streamed(a, &a->x, &a->y, (int64_t)spec->tile_n * spec->cluster_n);
+    params.y_read_once = is_streamed(a, &a->y, &a->x, (int64_t)spec->tile_m * spec->cluster_m);
     builder_end(builder, (int64_t)a->schedule.units * a->geometry.cluster, sizeof params);
 }
 

@@ -25,7 +25,7 @@ static const struct shape general[] = {
     SM90(128, 160, 1, 1, 0), SM90(128, 128, 2, 1, 0), SM90(128, 128, 1, 2, 0), SM90(128, 128, 1, 1, 0),
     SM90(128, 96, 1, 1, 0), SM90(128, 80, 1, 1, 0), SM90(128, 64, 1, 1, 0), SM90(128, 48, 1, 1, 0),
     SM90(64, 256, 1, 1, 0), SM90(64, 128, 1, 1, 0), SM90(64, 64, 2, 1, 0), SM90(64, 64, 1, 1, 0),
-    SM90(64, 48, 1, 1, 0), SM90(64, 32, 1, 1, 0),
+    SM90(64, 48, 1, 1, 0), SM90(64, 32, 1, 1, 0), SM90(128, 224, 1, 1, 0), SM90(64, 224, 1, 1, 0),
     SM90_BY(64, 128, 2, 0), SM90_BY(64, 64, 3, 0), SM90_BY(64, 32, 2, 0),
     SM90(128, 192, 2, 1, PINGPONG), SM90(128, 192, 1, 1, PINGPONG), SM90(128, 176, 2, 1, PINGPONG),
     SM90(128, 160, 2, 1, PINGPONG), SM90(128, 128, 2, 1, PINGPONG), SM90(128, 128, 1, 1, PINGPONG),
@@ -47,7 +47,7 @@ static const struct shape general[] = {
 enum { NARROW_MAX = 128 };
 static const struct shape narrow[] = {
     SM90_BY(64, 8, 1, DIRECT), SM90_BY(64, 8, 2, DIRECT), SM90_BY(64, 8, 3, DIRECT), SM90_BY(128, 8, 2, DIRECT),
-    SPLIT_K(64, 8, 2, 2), SPLIT_K(64, 8, 4, 2), SPLIT_K(64, 8, 8, 2),
+    SPLIT_K(64, 8, 2, 1), SPLIT_K(64, 8, 2, 2), SPLIT_K(64, 8, 4, 2), SPLIT_K(64, 8, 8, 2),
     PLAIN(SM80, 64, 16, 4), PLAIN(SKINNY, 16, 8, 1),
 };
 /* clang-format on */
