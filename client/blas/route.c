@@ -11,9 +11,9 @@
 
 #include "client/blas/cost.h"
 
-/* After a failure the daemon is left alone for this many times the time that was lost, up to a limit. */
-#define PAUSE_FACTOR 20
-#define PAUSE_SECONDS_MAX 10
+/* After a failure the daemon is left alone for twice the time that was lost, and twice as long again for each
+ * further failure in a row, within these limits. */
+enum { PAUSE_DOUBLINGS_MAX = 6, PAUSE_SECONDS_MAX = 60 };
 enum { GREETING_MILLISECONDS = 5000, FLOPS_PER_TERM_MAX = 8 };
 
 /* Only gemmd's own program has this. */
@@ -31,6 +31,7 @@ static pthread_mutex_t connecting = PTHREAD_MUTEX_INITIALIZER;
 static gemmd_client *_Atomic client;
 static _Atomic double paused_until;
 static atomic_ullong offloaded, kept;
+static atomic_int failures;
 static atomic_bool warned;
 /* The reference CBLAS calls the Fortran routine, which brings the same call here again. */
 static _Thread_local bool in_own_blas;
@@ -100,8 +101,9 @@ static void note_failure(gemmd_status status, double began)
     if (!atomic_exchange(&warned, true))
         fprintf(stderr, "gemmd: warning: using the program's own BLAS for now: %s\n",
                 *message ? message : gemmd_status_name(status));
-    if (status != GEMMD_ERROR_DISCONNECTED && status != GEMMD_ERROR_UNDEFINED)
-        paused_until = now() + fmin(PAUSE_FACTOR * (now() - began), PAUSE_SECONDS_MAX);
+    if (failures < PAUSE_DOUBLINGS_MAX)
+        failures++;
+    paused_until = now() + fmin(ldexp(now() - began, failures), PAUSE_SECONDS_MAX);
 }
 
 static void connect_now(void)
@@ -144,11 +146,14 @@ static bool try_daemon(const struct call *call)
     gemmd_result result = GEMMD_RESULT_INIT;
     const double began = now();
     const gemmd_status status = call_offload(call, client, &result);
-    if (status != GEMMD_OK)
+    if (status != GEMMD_OK) {
         note_failure(status, began);
-    else if (result.cache != GEMMD_CACHE_MISS)
+        return false;
+    }
+    failures = 0;
+    if (result.cache != GEMMD_CACHE_MISS)
         cost_observe(call, SIDE_DAEMON, now() - began);
-    return status == GEMMD_OK;
+    return true;
 }
 
 bool route_offload(const struct call *call, struct local_call *local)

@@ -123,6 +123,15 @@ def test_c_is_intact_when_the_worker_dies_after_writing_part_of_it(start_daemon,
     assert counts(python.stderr) == [(1, 1)] and warnings(python) == 1
 
 
+def test_a_daemon_that_keeps_crashing_is_left_alone(start_daemon, shared_cache):
+    daemon = start_daemon(gpus="9.0", cache=shared_cache)
+    with Python(PRODUCTS, preloaded(daemon)) as python:
+        assert python("right()")
+        fault = daemon.gpus.fail("kernel", CRASH, times=1000)
+        assert python("all(right() for _ in range(50))")
+    assert counts(python.stderr) == [(1, 50)] and 1 <= fault.fired < 20
+
+
 def test_64_bit_fortran_calls_work_on_both_sides(cpu_daemon):
     with Python(PRODUCTS, preloaded(cpu_daemon, 1000)) as python:
         assert python("right_with_wide_integers(3)") and python("right_with_wide_integers(30)")

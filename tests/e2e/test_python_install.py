@@ -30,7 +30,8 @@ def build_wheel(folder):
         "-w",
         folder,
     )
-    run(*pip, next(folder.glob("gemmd-*/")), env={"CFLAGS": "-O0", "MAKEFLAGS": None}, timeout=280)
+    settings = {"CFLAGS": "-O0", "MAKEFLAGS": None, "DEPS": ROOT / ".deps"}  # cuda.h, if there is no toolkit
+    run(*pip, next(folder.glob("gemmd-*/")), env=settings, timeout=280)
     return next(folder.glob("gemmd-*-py3-none-linux_*.whl"))
 
 

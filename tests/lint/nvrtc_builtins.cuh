@@ -33,6 +33,7 @@ RETURNS(unsigned, __float2uint_rn) RETURNS(unsigned, __float_as_uint) RETURNS(un
 RETURNS(unsigned, __byte_perm) RETURNS(unsigned, __umulhi) RETURNS(unsigned long, __cvta_generic_to_shared)
 RETURNS(float, __int_as_float) RETURNS(float, __uint_as_float) RETURNS(double, __hiloint2double)
 RETURNS(void *, __cvta_global_to_generic) RETURNS(void *, __cvta_shared_to_generic)
+RETURNS(long long, __double_as_longlong) RETURNS(double, __longlong_as_double)
 KEEPS_TYPE(__fadd_rn) KEEPS_TYPE(__fmul_rn) KEEPS_TYPE(__fmaf_rn) KEEPS_TYPE(__fdividef) KEEPS_TYPE(__expf)
 KEEPS_TYPE(__dadd_rn) KEEPS_TYPE(__dmul_rn) KEEPS_TYPE(__fma_rn)
 KEEPS_TYPE(erfc) KEEPS_TYPE(erfcf) KEEPS_TYPE(exp) KEEPS_TYPE(fabsf) KEEPS_TYPE(fminf) KEEPS_TYPE(fmaxf)
