@@ -7,7 +7,7 @@ import pytest
 from support.fake_gpus import CRASH, HANG
 from support.kernel_tests import HOPPER_FAMILIES, TYPES, kernel_tests, passed, reached
 
-TINY = ["--largest=1", "--kernels=portable_f32_*", "--problems=12", "--variants=2", "sweep"]
+TINY = ["--largest=1", "--kernels=portable_f32_*", "--problems=100", "--variants=100", "sweep"]
 
 
 def on_fake(gpus, *arguments, **options):
