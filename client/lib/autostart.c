@@ -15,6 +15,8 @@
 #include "proto/error.h"
 
 #define IDLE_SECONDS "600"
+#define BLANKS " \t\r\n"
+#define ARCH_VARIABLE "GEMMD_ARCH_LIST=" /* the one that holds no paths */
 enum { ARGUMENTS_MAX = 128, LOG_TAIL_BYTES = 600, LOG_BYTES_MAX = 1 << 20 };
 
 /* What says where things are. The rest, LD_PRELOAD and CUDA_VISIBLE_DEVICES above all, is one job's own, and
@@ -29,13 +31,24 @@ static const char *const kept_variables[] = {"PATH=",
                                              "CONDA_PREFIX=",
                                              "GEMMD_CACHE=",
                                              "GEMMD_NVRTC=",
-                                             "GEMMD_ARCH_LIST="};
+                                             ARCH_VARIABLE};
 enum { KEPT_COUNT = sizeof kept_variables / sizeof *kept_variables };
+
+static bool means_off(const char *setting)
+{
+    static const char *const words[] = {"0", "off", "no", "false"};
+    setting += strspn(setting, BLANKS);
+    const size_t length = strcspn(setting, BLANKS);
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++)
+        if (length == strlen(words[i]) && strncasecmp(setting, words[i], length) == 0)
+            return true;
+    return false;
+}
 
 bool autostart_is_wanted(const gemmd_options *options)
 {
     const char *setting = getenv("GEMMD_AUTOSTART");
-    return (options->flags & GEMMD_AUTOSTART) && !(setting && strcmp(setting, "0") == 0);
+    return (options->flags & GEMMD_AUTOSTART) && !(setting && means_off(setting));
 }
 
 static void beside_socket(const struct sockaddr_un *address, const char *name, char path[PATH_MAX])
@@ -71,10 +84,27 @@ static void clean_environment(char *clean[KEPT_COUNT + 1])
     *clean = NULL;
 }
 
-static int spawn_detached(char *const *arguments, int alive, int log, pid_t *pid)
+static bool has_relative_path(const char *list)
 {
-    char *environment[KEPT_COUNT + 1];
-    clean_environment(environment);
+    for (; *(list += strspn(list, ":")); list += strcspn(list, ":"))
+        if (*list != '/')
+            return true;
+    return false;
+}
+
+/* A daemon that stayed in the application's folder would keep its file system from being unmounted. */
+static bool needs_working_folder(const gemmd_options *options, char *const *environment)
+{
+    for (; *environment; environment++)
+        if (strncmp(*environment, ARCH_VARIABLE, strlen(ARCH_VARIABLE)) != 0 &&
+            has_relative_path(strchr(*environment, '=') + 1))
+            return true;
+    const bool has_arguments = options->daemon_arguments && options->daemon_arguments[0];
+    return has_arguments || (options->daemon && options->daemon[0] != '/' && strchr(options->daemon, '/'));
+}
+
+static int spawn_detached(char *const *arguments, char *const *environment, int alive, int log, pid_t *pid)
+{
     sigset_t none, all;
     sigemptyset(&none);
     sigfillset(&all);
@@ -101,9 +131,12 @@ static gemmd_status run_in_background(const struct sockaddr_un *address, const g
                                       int alive, int log)
 {
     const char *program = options->daemon ? options->daemon : "gemmd";
-    const char *arguments[ARGUMENTS_MAX + 1] = {"sh",        "-c",       "\"$@\" </dev/null &", "sh",
-                                                program,     "--socket", address->sun_path,     "--idle-exit",
-                                                IDLE_SECONDS};
+    char *environment[KEPT_COUNT + 1];
+    clean_environment(environment);
+    const char *script =
+        needs_working_folder(options, environment) ? "\"$@\" </dev/null &" : "cd /; \"$@\" </dev/null &";
+    const char *arguments[ARGUMENTS_MAX + 1] = {
+        "sh", "-c", script, "sh", program, "--socket", address->sun_path, "--idle-exit", IDLE_SECONDS};
     int count = 0;
     while (arguments[count])
         count++;
@@ -113,7 +146,7 @@ static gemmd_status run_in_background(const struct sockaddr_un *address, const g
         arguments[count++] = *more;
     }
     pid_t shell;
-    const int error = spawn_detached((char *const *)arguments, alive, log, &shell);
+    const int error = spawn_detached((char *const *)arguments, environment, alive, log, &shell);
     if (error != 0)
         return FAIL(GEMMD_ERROR_NO_DAEMON, "cannot start %s: %s", program, strerror(error));
     while (waitpid(shell, NULL, 0) < 0 && errno == EINTR)

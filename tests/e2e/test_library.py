@@ -228,9 +228,22 @@ def test_racing_clients_start_one_daemon_with_a_clean_environment(own_session):
 
 
 def test_no_daemon_is_started_when_forbidden_or_on_a_named_socket(own_session):
-    for change in ({"GEMMD_AUTOSTART": "0"}, {"GEMMD_SOCKET": own_session["HOME"] + "/named.sock"}):
+    forbidden = [{"GEMMD_AUTOSTART": word} for word in ("0", " 0\r", "Off", "no", "FALSE")]
+    for change in (*forbidden, {"GEMMD_SOCKET": own_session["HOME"] + "/named.sock"}):
         assert "no daemon at" in run(USER, "by_name", env={**own_session, **change}, status=1).stderr
     assert os.listdir(own_session["HOME"]) == ["start"]
+
+
+@pytest.mark.parametrize("cache", [None, "relative.db"])
+def test_a_started_daemon_leaves_the_working_folder_unless_it_needs_it(own_session, monkeypatch, cache):
+    monkeypatch.chdir(own_session["HOME"])
+    run(
+        USER,
+        "by_name",
+        env={**own_session, "PATH": os.defpath, "LD_LIBRARY_PATH": None, "GEMMD_CACHE": cache},
+    )
+    folder = os.readlink(f"/proc/{kctl_json('status', env=own_session)['pid']}/cwd")
+    assert folder == (os.getcwd() if cache else "/")
 
 
 def test_a_daemon_that_cannot_start_is_quoted(own_session):
