@@ -163,6 +163,14 @@ def test_dual_tensors_and_hessians(device):
     assert_equal(torch.func.hessian(lambda x: gemmd.matmul(gemmd.matmul(x, w), x))(x), w + w.T)
 
 
+def test_forward_mode_inside_a_compiled_function(device):
+    x, w = whole_numbers((3,), device), whole_numbers((3, 3), device)
+    derive = torch.compile(
+        lambda x: torch.func.jvp(lambda x: gemmd.matmul(x, w), (x,), (2 * x,)), backend="aot_eager"
+    )
+    assert_equal(derive(x), (x @ w, 2 * x @ w))
+
+
 def test_a_derivative_is_never_dropped_silently(device):
     a = torch.ones(2, 2, device=device)
     with pytest.raises(ValueError, match="alpha gets no gradient"):

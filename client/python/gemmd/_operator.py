@@ -39,7 +39,7 @@ def run_operator(*arguments: Any) -> Any:
     if in_forward_mode() or (
         not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active()
     ):
-        return _Transformable.apply(*arguments)
+        return _run_transformable(*arguments)
     return _operator(*arguments)
 
 
@@ -182,6 +182,12 @@ class _Transformable(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(*arguments: Any) -> Any:
         return _operator(*arguments)
+
+
+@torch._disable_dynamo  # type: ignore[untyped-decorator]
+def _run_transformable(*arguments: Any) -> Any:
+    """torch.compile cannot trace a jvp, so this breaks its graph."""
+    return _Transformable.apply(*arguments)
 
 
 torch.library.impl(_NAME, "cuda", _on_gpu)
