@@ -226,6 +226,20 @@ static void the_plainest_f32_sum_passes_on_any_operands(void **state)
         assert_true(passes_in_f32(6, 60000, distributions[index], false));
 }
 
+static void fp8_from_a_file_may_lose_small_terms_beside_a_large_one(void **state)
+{
+    struct problem problem = plain(GEMMD_E4M3, 1, 1, 128);
+    const struct place first = {0};
+    problem.operands[OPERAND_D].type = GEMMD_F32;
+    struct product product = make_product(problem, "constant,value:0.875");
+    (void)state;
+    set(&product, OPERAND_A, first, 128);
+    set(&product, OPERAND_B, first, 64);
+    set(&product, OPERAND_D, first, 128 * 64);
+    assert_found(&product, INFINITY, first, -64);
+    product_free(&product);
+}
+
 static void infinities_and_nan_pass_only_where_they_belong(void **state)
 {
     struct product product = make_product(plain(GEMMD_F16, 1, 2, 2), "constant,value:200");
@@ -253,6 +267,7 @@ int main(void)
         cmocka_unit_test(the_bound_follows_each_elements_own_magnitude),
         cmocka_unit_test(tf32_does_not_pass_for_f32_in_a_deep_sum),
         cmocka_unit_test(the_plainest_f32_sum_passes_on_any_operands),
+        cmocka_unit_test(fp8_from_a_file_may_lose_small_terms_beside_a_large_one),
         cmocka_unit_test(infinities_and_nan_pass_only_where_they_belong),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

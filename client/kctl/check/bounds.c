@@ -43,8 +43,10 @@ struct error_model error_model_of(const struct product *product)
         model.summation = (double)(problem->k + EXTRA_STEPS) * model.step;
     if (tf32)
         model.summation += 0x1p-9;
-    if (fp8) /* Hopper keeps about 13 bits of such sums until they are moved to f32 */
-        model.summation += fmin((double)problem->k * 0x1p-13, 0x1p-8);
+    /* Hopper keeps about 13 bits of such sums over each 128 k. At worst one large term drowns the other 127.
+     */
+    if (fp8)
+        model.summation += fmin((double)problem->k * 0x1p-13, product->random ? 0x1p-8 : 0x1p-6);
     if (problem->activation > GEMMD_RELU) /* narrow outputs may use the GPU's approximate tanh */
         model.activation = dtype_bytes(output) <= 2 ? 0x1p-11 : 16 * model.step;
     return model;
