@@ -248,13 +248,13 @@ static void cut_for_overlap(struct cut *cut, const struct problem *problem)
         halve(cut, held);
 }
 
-/* Halves whichever of the axes up to `last` that are longer than `floor` saves the most. */
-static bool halve_best(struct cut *cut, const struct problem *problem, enum axis last, int64_t floor)
+/* Halves whichever of m, n and k saves the most. */
+static bool halve_best(struct cut *cut, const struct problem *problem)
 {
     struct cut best = *cut;
     int64_t least = INT64_MAX;
-    for (enum axis axis = AXIS_M; axis <= last; axis++) {
-        if (cut->size[axis] <= floor)
+    for (enum axis axis = AXIS_M; axis <= AXIS_K; axis++) {
+        if (cut->size[axis] <= SIZE_MIN)
             continue;
         /* A first halving only adds buffers, so the saving is judged at one buffer each. */
         struct cut tried = *cut;
@@ -289,11 +289,16 @@ gemmd_status cut_choose(const struct problem *problem, int64_t budget, bool pipe
         return GEMMD_OK;
     if (pipelined)
         cut_for_overlap(cut, problem);
-    /* k is cut last, since its sums then make a round trip through memory. */
+    /* Each cut of the held side sends the other up once more, and one of k sends sums through memory. */
+    const enum axis held = cut->order[1], streamed = cut->order[2];
     while (footprint(cut, problem) > budget) {
         if (cut->size[AXIS_BATCH] > 1)
             halve(cut, AXIS_BATCH);
-        else if (!halve_best(cut, problem, AXIS_N, PANEL) && !halve_best(cut, problem, AXIS_K, SIZE_MIN))
+        else if (cut->size[streamed] > PANEL)
+            halve(cut, streamed);
+        else if (cut->size[held] > PANEL)
+            halve(cut, held);
+        else if (!halve_best(cut, problem))
             return FAIL(GEMMD_ERROR_LIMIT,
                         "the smallest tile of this product needs %" PRId64 " bytes of device memory, and the "
                         "limit device_bytes leaves %" PRId64 " to one product",

@@ -95,6 +95,12 @@ static void large_products_move_each_operand_once(void **state)
     }
 }
 
+static void short_memory_narrows_the_panels_before_the_held_operand(void **state)
+{
+    (void)state;
+    assert_int_equal(cut_of(GEMMD_F16, 20480, 2048, 1024, 9 << 20).count[AXIS_N], 1);
+}
+
 static void products_with_little_to_overlap_stay_whole(void **state)
 {
     (void)state;
@@ -113,9 +119,11 @@ static void a_budget_below_the_smallest_tile_is_refused(void **state)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(steps_cover_the_product_within_the_budget),
-                                       cmocka_unit_test(large_products_move_each_operand_once),
-                                       cmocka_unit_test(products_with_little_to_overlap_stay_whole),
-                                       cmocka_unit_test(a_budget_below_the_smallest_tile_is_refused)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(steps_cover_the_product_within_the_budget),
+        cmocka_unit_test(large_products_move_each_operand_once),
+        cmocka_unit_test(short_memory_narrows_the_panels_before_the_held_operand),
+        cmocka_unit_test(products_with_little_to_overlap_stay_whole),
+        cmocka_unit_test(a_budget_below_the_smallest_tile_is_refused)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
