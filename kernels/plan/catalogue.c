@@ -1,5 +1,6 @@
 #include "kernels/plan/catalogue.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "kernels/plan/planner.h"
@@ -50,7 +51,7 @@ static void list_name(struct listing *listing, const char *name)
     for (size_t i = 0; i < listing->count && i < COUNT(listing->recent); i++)
         if (strcmp(listing->recent[i], name) == 0)
             return;
-    strcpy(listing->recent[listing->count++ % COUNT(listing->recent)], name);
+    snprintf(listing->recent[listing->count++ % COUNT(listing->recent)], KERNEL_NAME_MAX, "%s", name);
     listing->visit(name, listing->context);
 }
 
@@ -141,6 +142,7 @@ static const char *const sample[] = {
     "sm80_tf32_rc_f32_64x64x32_s3_by2",
     "sm80_cf32_rc_cf32_64x64x64_s3_by2",
     "sm80_f64_rr_f64_64x64x16_s3_by2_c_f64_relu",
+    "sm80_f64_rr_f64_128x128x16_s4",
     "sm80_cf64_cc_cf64_64x32x8_s3_by2",
     "skinny_f16_rc_f16_16x8x64_swap",
     "skinny_s8_rc_s32_16x32x128_bias_s32",

@@ -162,7 +162,7 @@ static double gather_clocks(const struct arrangement *a, double inside)
     const double kib = a->spec.tile_m * a->spec.tile_n / 256.0;
     if (a->spec.split > 1)
         return K(SPLIT) + kib * K(SPLIT_PER_KIB);
-    if (s->sharing_units == s->shared_tiles)
+    if (s->shared_tiles == 0 || s->sharing_units == s->shared_tiles)
         return 0;
     const double others =
         (double)divide_up(s->sharing_units, s->shared_tiles) - (s->sharing_units % s->shared_tiles == 0);
@@ -180,7 +180,7 @@ static double busiest_sm_clocks(const struct arrangement *a, const struct step *
     const int64_t stacked = divide_up(s->units, places), together = smaller(stacked, larger(1, resident));
     const int64_t whole_tiles = divide_up(s->tiles - s->shared_tiles, s->units) * stacked;
     const double shared_steps =
-        s->shared_tiles ? (double)divide_up((int64_t)s->shared_tiles * s->steps, s->sharing_units) : 0;
+        s->sharing_units ? (double)divide_up((int64_t)s->shared_tiles * s->steps, s->sharing_units) : 0;
     const double tile_steps = (double)divide_up(s->steps, (int64_t)s->slices * a->spec.split);
     const double tiles = (double)whole_tiles + (s->shared_tiles > 0),
                  steps = (double)whole_tiles * tile_steps + shared_steps;

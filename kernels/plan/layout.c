@@ -1,5 +1,6 @@
 /* The launches of a plan, in order: a repack if an operand needs one, the product, a reduction if k was
  * sliced, and, for split f32, the portable kernel that takes over when a value is unfit. */
+#include <stdio.h>
 #include <string.h>
 
 #include "kernels/plan/arithmetic.h"
@@ -300,7 +301,8 @@ gemmd_status planner_lay_out(const struct problem *problem, const struct gpu *gp
     if (!problem_uses(problem, OPERAND_A)) {
         if (problem_uses(problem, OPERAND_D))
             add_reduction(&layout, problem->operands[OPERAND_D].layout == GEMMD_COLUMN_MAJOR, 0);
-        strcpy(plan->kernel, plan->launch_count ? plan->launches[0].kernel : "none");
+        snprintf(plan->kernel, sizeof plan->kernel, "%s",
+                 plan->launch_count ? plan->launches[0].kernel : "none");
         return GEMMD_OK;
     }
 
