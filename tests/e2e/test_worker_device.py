@@ -92,6 +92,19 @@ def test_a_named_kernel_runs_the_whole_product_unless_that_is_long(start, fake_g
     assert (device_status(daemon)["launches"] == 2) == whole
 
 
+def test_only_resident_operands_are_loaded_early(start):
+    daemon = start()
+    with Client(daemon) as client:
+        request = Request(client, SMALL)
+        request.fields["b"]["constant"] = (
+            True  # a client's word does not count: this B has yet to be copied in
+        )
+        SMALL.check(request.run())
+        assert not daemon.gpus.events("early")
+        verify(client, SMALL, places={"b": "tensor"})
+    assert [event["operand"] for event in daemon.gpus.events("early")] == ["b"]
+
+
 def test_running_out_of_gpu_memory_fails_one_request(start):
     daemon = start()
     with Client(daemon) as client:

@@ -165,6 +165,9 @@ CUresult multiply_run(const struct run *run)
     struct sm90_params params = {0};
     ASSUME(run, launch->parameter_bytes == (mapped ? sizeof params : sizeof params.gemm));
     memcpy(mapped ? (void *)&params : &params.gemm, launch->parameters, launch->parameter_bytes);
+    if (params.early != EARLY_NONE)
+        report_event("early", "\"operand\":\"%s\"",
+                     (params.early == EARLY_X) != run->spec.swapped ? "a" : "b");
 
     struct product p = {.params = params.gemm,
                         .geometry = spec_geometry(&run->spec),
