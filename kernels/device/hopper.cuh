@@ -100,6 +100,13 @@ INLINE void multicast_box(const encoded_map &map, Box box, u32 to, u32 barrier, 
                      : "memory");
 }
 
+// Sound while another kernel may still write the box, since L2 is where its writes go.
+INLINE void prefetch_box(const encoded_map &map, Box box)
+{
+    asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map), "r"(box.inner),
+                 "r"(box.outer), "r"(box.batch));
+}
+
 INLINE void store_box(const encoded_map &map, Box box, u32 from)
 {
     asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"

@@ -69,9 +69,10 @@ struct sm90_params {
     struct operand_maps x, y; /* instead of gemm.x and gemm.y */
     struct encoded_map out_map;
     struct gemm_params gemm;
-    bool out_mapped;               /* else rows of Out are copied one by one, at any alignment */
-    bool x_read_once, y_read_once; /* so it should be the first to leave L2 */
-    unsigned char early;           /* enum early_operand: may be read while the previous kernel runs */
+    bool out_mapped;                /* else rows of Out are copied one by one, at any alignment */
+    bool x_read_once, y_read_once;  /* so it should be the first to leave L2 */
+    unsigned char prefetched_steps; /* of those, brought to L2 while the previous kernel runs */
+    unsigned char early;            /* enum early_operand: may be read while the previous kernel runs */
     unsigned long long partials, counters, nonce; /* for stream-K */
 };
 

@@ -28,7 +28,7 @@ template <bool k_major, int rows, int sharers> struct Loader {
         return (inside + GRAIN - 1) / GRAIN * GRAIN * PARTS * LINE_BYTES;
     }
 
-    METHOD void load(u32 to, u32 barrier, int batch, int row, int step) const
+    template <bool only_to_l2> METHOD void load(u32 to, u32 barrier, int batch, int row, int step) const
     {
         const int line = piece * PIECE_LINES, k = step * TILE_K;
 #pragma unroll
@@ -41,7 +41,9 @@ template <bool k_major, int rows, int sharers> struct Loader {
             const Box box =
                 k_major ? Box{k * MAPPED, first, batch + i} : Box{first * MAPPED, k + line, batch};
             const u32 at = to + (i * BOX_LINES + line) * LINE_BYTES;
-            if (sharers > 1)
+            if (only_to_l2)
+                prefetch_box(map, box);
+            else if (sharers > 1)
                 multicast_box(map, box, at, barrier, read_once, blocks);
             else
                 load_box(map, box, at, barrier, read_once);
@@ -72,13 +74,15 @@ struct Producer {
         barrier_expect(to.full(), x.bytes(tiles.row()) + y.bytes(tiles.column()));
     }
 
+    template <bool only_to_l2 = false>
     METHOD void load(const Ring &to, u32 step, bool load_x, bool load_y) const
     {
         if (load_x)
-            x.load(to.memory(), to.full(), tiles.now.batch * p.gemm.x_batch_step, tiles.row(), step);
+            x.load<only_to_l2>(to.memory(), to.full(), tiles.now.batch * p.gemm.x_batch_step, tiles.row(),
+                               step);
         if (load_y)
-            y.load(to.memory() + PARTS * X_BYTES, to.full(), tiles.now.batch * p.gemm.y_batch_step,
-                   tiles.column(), step);
+            y.load<only_to_l2>(to.memory() + PARTS * X_BYTES, to.full(),
+                               tiles.now.batch * p.gemm.y_batch_step, tiles.column(), step);
     }
 
     // While the previous kernel still runs: fetches the maps, and starts a constant operand into the first
@@ -92,6 +96,9 @@ struct Producer {
             expect(ring);
             load(ring, tiles.now.step_begin + i, p.early == EARLY_X, p.early == EARLY_Y);
         }
+#pragma unroll 1
+        for (u32 i = 0; tiles.more && i < min(tiles.steps(), p.prefetched_steps); i++)
+            load<true>(ring, tiles.now.step_begin + i, p.x_read_once, p.y_read_once);
     }
 
     METHOD void run(u32 early) const

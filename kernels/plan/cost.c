@@ -95,7 +95,8 @@ static struct step mma_step(const struct arrangement *a, double stage_bytes)
     const double read_bytes = 128.0 * (a->spec.tile_m * g->warps_n + a->spec.tile_n * g->warps_m);
     struct step step = {.shared_bytes = stage_bytes + read_bytes * (g->parts > 1 ? 6 : 1)};
     if (dtype_bytes(g->stored) >= 8) {
-        step.multiply = area / 8 * (dtype_is_complex(g->stored) ? 2 * K(COMPLEX_DOUBLE) : 1);
+        const double rotated_rows = dtype_is_complex(g->stored) ? a->spec.tile_m * g->warps_n : 0;
+        step.multiply = area / 8 * (dtype_is_complex(g->stored) ? 2 : 1) + rotated_rows * K(ROTATED_ROW);
         step.busy = step.multiply + read_bytes / 1024 * K(DOUBLE_PER_KIB) + K(DOUBLE_STEP);
     } else {
         step.multiply = area / 64 * (g->parts > 1 ? 6 : 1) * K(MMA_SYNC);
@@ -269,11 +270,16 @@ static double product_microseconds(const struct arrangement *a)
     const double sm = busiest_sm_clocks(a, &step, &x, &y) / K(CLOCKS_PER_MICROSECOND);
     const double gpu = whole_gpu_microseconds(a, &step, &x, &y);
 
+    const bool constant =
+        a->problem->operands[OPERAND_A].constant || a->problem->operands[OPERAND_B].constant;
+    const bool early =
+        constant && arrangement_is_crowded(a) && a->spec.family == FAMILY_SM90 && a->spec.blocks_per_sm == 1;
     const double start = arrangement_is_crowded(a) *
                              (K(CROWDED_MICROSECONDS) + (a->geometry.cluster > 1) * K(CLUSTER_MICROSECONDS)) +
                          (double)a->schedule.units * a->geometry.cluster * K(BLOCK_MICROSECONDS);
     const double tail = (x.bytes + y.bytes) / 1024 * K(TAIL_PER_KIB) / K(CLOCKS_PER_MICROSECOND);
-    return K(LAUNCH_MICROSECONDS) + start + tail + overlap(sm, gpu) + fmin(sm, gpu) * K(UNHIDDEN);
+    return K(LAUNCH_MICROSECONDS) - early * K(EARLY_MICROSECONDS) + start + tail + overlap(sm, gpu) +
+           fmin(sm, gpu) * K(UNHIDDEN);
 }
 
 static double repack_microseconds(const struct arrangement *a, const struct source *source)

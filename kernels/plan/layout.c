@@ -15,6 +15,10 @@ _Static_assert(sizeof(struct sm90_params) <= PLAN_PARAMETER_BYTES_MAX, "the larg
 /* The driver's numbers, from CUtensorMapDataType, CUtensorMapSwizzle and CUtensorMapL2promotion. */
 enum { MAP_U8 = 0, MAP_U16 = 1, MAP_U32 = 2, MAP_U64 = 4, MAP_TF32 = 11, PROMOTE_128 = 2, PROMOTE_256 = 3 };
 
+/* A block's prefetch keeps memory busy between two launches. Much more than this delays its first loads, and
+ * so does any prefetch of an operand that blocks share. */
+enum { PREFETCHED_LINES = 192 };
+
 struct layout {
     struct builder builder;
     struct location x, y, flags, slices; /* where the product reads, its gate, and where it writes slices */
@@ -238,6 +242,11 @@ static void add_sm90(struct layout *layout, const struct arrangement *a)
     params.early = early_operand(a);
     params.x_read_once = is_streamed(a, &a->x, &a->y, (int64_t)spec->tile_n * spec->cluster_n);
     params.y_read_once = is_streamed(a, &a->y, &a->x, (int64_t)spec->tile_m * spec->cluster_m);
+    if (params.early == EARLY_NONE && arrangement_is_crowded(a)) {
+        const int streamed_rows = params.x_read_once * spec->tile_m + params.y_read_once * spec->tile_n;
+        params.prefetched_steps =
+            streamed_rows ? (unsigned char)divide_up(PREFETCHED_LINES, streamed_rows) : 0;
+    }
     builder_end(builder, (int64_t)a->schedule.units * a->geometry.cluster, sizeof params);
 }
 

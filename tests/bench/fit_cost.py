@@ -2,9 +2,9 @@
 
     python3 tests/bench/fit_cost.py [--dry-run] [--hold-out] SURVEY.tsv...
 
-What matters is which of a shape's candidates is quickest. So errors count against each shape's own mean error,
-and count most for candidates that are, or are estimated to be, near the best. A second pass then lessens
-the time that the choices themselves lose.
+What matters is which of a shape's candidates is quickest. So errors count against each shape's own mean
+error, and count most for candidates that are, or are estimated to be, near the best. A second pass then
+lessens the time that the choices themselves lose.
 """
 
 import argparse
@@ -159,7 +159,7 @@ def main() -> None:
     fitted = fit(model, races, training)
     after = races.gaps(model.log_estimates(fitted))[judged]
     print(
-        f"{len(after)} shapes: the choice took {before.mean():.3f} of the best time, and now {after.mean():.3f}"
+        f"{len(after)} shapes: the choice took {before.mean():.3f} of the best time, now {after.mean():.3f}"
     )
     if not arguments.dry_run:
         values = iter(np.exp(fitted))
