@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "daemon/supervisor/admin.h"
 #include "daemon/supervisor/supervisor.h"
@@ -11,6 +12,7 @@
 enum {
     PATTERNS_BYTES = 4096,
     PATTERNS_MAX = 32,
+    GLOB_BYTES_MAX = 8192, /* over all targets */
     BATCH_KERNELS_MAX = 20000,
     LOOKUPS_PER_TURN = 32,
     BATCHES_PER_USER = 64
@@ -24,14 +26,18 @@ struct filter {
     void *context;
 };
 
+static bool is_glob(const char *pattern)
+{
+    return strpbrk(pattern, "*?[") != NULL;
+}
+
 /* A pattern is a whole name, a glob, or a word that a name contains. */
 static bool matches(const char *patterns, const char *name)
 {
     struct kernel_info info;
     for (char pattern[2 * KERNEL_NAME_MAX]; list_next(&patterns, pattern, sizeof pattern);) {
-        if (strpbrk(pattern, "*?[")
-                ? fnmatch(pattern, name, FNM_CASEFOLD) == 0
-                : strcasestr(name, pattern) && kernel_describe(pattern, &info) != GEMMD_OK)
+        if (is_glob(pattern) ? fnmatch(pattern, name, FNM_CASEFOLD) == 0
+                             : strcasestr(name, pattern) && kernel_describe(pattern, &info) != GEMMD_OK)
             return true;
     }
     return false;
@@ -59,12 +65,17 @@ static void visit_chosen(const struct gpu *gpu, const char *patterns, enum catal
             visit(name, context);
 }
 
-static gemmd_status check_patterns(const char *patterns)
+/* The loop serves nobody while it matches, which for a glob takes time in proportion to its length. */
+static gemmd_status check_patterns(const char *patterns, int targets)
 {
-    int count = 0;
-    for (char pattern[2 * KERNEL_NAME_MAX]; list_next(&patterns, pattern, sizeof pattern);)
-        if (++count > PATTERNS_MAX)
-            return FAIL(GEMMD_ERROR_LIMIT, "give at most %d kernel patterns at a time", PATTERNS_MAX);
+    size_t count = 0, glob_bytes = 0;
+    for (char pattern[2 * KERNEL_NAME_MAX]; list_next(&patterns, pattern, sizeof pattern); count++)
+        glob_bytes += is_glob(pattern) ? strlen(pattern) : 0;
+    if (count > PATTERNS_MAX)
+        return FAIL(GEMMD_ERROR_LIMIT, "give at most %d kernel patterns at a time", PATTERNS_MAX);
+    if (glob_bytes * (size_t)targets > GLOB_BYTES_MAX)
+        return FAIL(GEMMD_ERROR_LIMIT, "give at most %d bytes of globs for %d targets, not %zu",
+                    GLOB_BYTES_MAX / targets, targets, glob_bytes);
     return GEMMD_OK;
 }
 
@@ -153,7 +164,8 @@ struct batch {
     struct client *client;
     char arch_text[ARCH_LIST_TEXT_MAX], driver[64], patterns[PATTERNS_BYTES];
     struct arch_list arch;
-    bool progress;
+    bool progress, cached_only;
+    const struct item *denied; /* the first that is not cached, if cached_only */
     struct toolchain toolchains[PROBE_TOOLCHAINS_MAX];
     int toolchain_count, current;
     struct item *items;
@@ -165,6 +177,7 @@ static gemmd_status list_kernels(struct batch *batch)
 {
     struct listing listing = {0};
     TRY(choose_targets(batch->client->supervisor, &batch->arch, &listing));
+    TRY(check_patterns(batch->patterns, listing.count));
     listing.out = client_reply(batch->client);
     put_array(listing.out, "kernels");
     for (; listing.current < listing.count; listing.current++)
@@ -242,6 +255,7 @@ static gemmd_status plan_batch(struct batch *batch)
         return FAIL(GEMMD_ERROR_COMPILE, "%s", supervisor->survey.failure);
     TRY(probe_toolchains(&supervisor->survey.report, batch->arch_text, *batch->driver ? batch->driver : NULL,
                          &supervisor->arch, batch->toolchains, &batch->toolchain_count));
+    TRY(check_patterns(batch->patterns, batch->toolchain_count));
     for (; batch->current < batch->toolchain_count; batch->current++) {
         const struct toolchain *toolchain = &batch->toolchains[batch->current];
         const struct gpu gpu = gpu_nominal(toolchain->target.sm, toolchain->features);
@@ -276,9 +290,12 @@ static void on_built(void *owner, size_t index, const struct build_result *resul
     else
         item->error = strdup(error_message());
     batch->toolchains[item->toolchain] = *result->toolchain;
+    if (batch->cached_only && result->status == GEMMD_ERROR_NOT_FOUND && !batch->denied)
+        batch->denied = item;
     batch->failed += result->status != GEMMD_OK;
     batch->done++;
-    send_progress(batch, item->name);
+    if (!batch->denied)
+        send_progress(batch, item->name);
     supervisor_changed(batch->client->supervisor);
 }
 
@@ -295,8 +312,9 @@ static void order_more(struct batch *batch)
             return;
         const size_t index = batch->ordered++;
         const struct item *item = &batch->items[index];
-        builds_order(supervisor, &(struct build_order){&batch->toolchains[item->toolchain], item->name,
-                                                       URGENCY_AHEAD, user, on_built, batch, index});
+        builds_order(supervisor,
+                     &(struct build_order){&batch->toolchains[item->toolchain], item->name, URGENCY_AHEAD,
+                                           user, on_built, batch, index, batch->cached_only});
     }
     supervisor_changed(supervisor);
 }
@@ -333,6 +351,13 @@ static void advance_compile(struct client *client)
     if (!batch->ordered)
         send_progress(batch, "");
     order_more(batch);
+    if (batch->denied) {
+        client_answer(client, FAIL(GEMMD_ERROR_DENIED,
+                                   "%s is not in the cache, and compiling ahead of time is only for root and "
+                                   "the daemon's own user (%u), not user %u",
+                                   batch->denied->name, geteuid(), client->user->uid));
+        return;
+    }
     if (batch->done < batch->count)
         return;
     struct writer *out = client_reply(client);
@@ -371,7 +396,6 @@ static gemmd_status begin_batch(struct client *client, const msgpack_object *req
     TRY(field_text(request, "arch", batch->arch_text, sizeof batch->arch_text));
     TRY(field_text(request, "driver", batch->driver, sizeof batch->driver));
     TRY(field_text(request, "kernels", batch->patterns, sizeof batch->patterns));
-    TRY(check_patterns(batch->patterns));
     TRY(field_bool(request, "progress", &batch->progress));
     return arch_list_parse(batch->arch_text, &batch->arch);
 }
@@ -381,12 +405,16 @@ gemmd_status serve_kernels(struct client *client, const msgpack_object *request)
     return begin_batch(client, request, advance_kernels);
 }
 
-/* Compilers are looked for each time, since one may have been installed or upgraded. */
+/* Names are open to anybody: they are for a device that serves, where a product could ask for each of them.
+ */
 gemmd_status serve_compile(struct client *client, const msgpack_object *request)
 {
     TRY(begin_batch(client, request, advance_compile));
+    struct batch *batch = client->errand.state;
     if (field(request, "names"))
-        return plan_named(client->errand.state, request);
+        return plan_named(batch, request);
+    batch->cached_only = !user_is_privileged(client->user);
+    /* Compilers are looked for each time, since one may have been installed or upgraded. */
     client->errand.number = survey_request(client->supervisor, true);
     return GEMMD_OK;
 }

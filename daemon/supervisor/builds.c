@@ -241,10 +241,10 @@ static gemmd_status join(struct build *build, const struct build_order *order)
 void builds_order(struct supervisor *supervisor, const struct build_order *order)
 {
     struct cubin cubin = {0};
-    struct build *build = find(&supervisor->builds, order);
+    struct build *build = order->cached_only ? NULL : find(&supervisor->builds, order);
     gemmd_status status =
         build ? GEMMD_OK : compiler_lookup(supervisor->cache, order->toolchain, order->kernel, &cubin);
-    if (status == GEMMD_ERROR_NOT_FOUND)
+    if (status == GEMMD_ERROR_NOT_FOUND && !order->cached_only)
         status = enqueue(supervisor, order, &build);
     if (build && (status = join(build, order)) == GEMMD_OK)
         return;

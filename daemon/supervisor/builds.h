@@ -32,6 +32,7 @@ struct build_order {
     void (*done)(void *owner, size_t tag, const struct build_result *result);
     void *owner;
     size_t tag;
+    bool cached_only; /* a miss gives GEMMD_ERROR_NOT_FOUND, and starts nothing */
 };
 
 struct builds {

@@ -83,6 +83,7 @@ def test_a_bad_request_is_answered_and_the_next_is_served(cpu_daemon):
             ("kernels", {"kernels": "no_such*"}, "not_found"),
             ("kernels", {"arch": "native"}, "invalid"),
             ("kernels", {"kernels": "a," * 33}, "limit"),
+            ("kernels", {"kernels": f"*[{'z' * 240}]," * 16, "arch": "8.0 8.6 9.0a"}, "limit"),
             ("cache_prune", {"max_bytes": -1}, "invalid"),
             ("tuning_put", {"device": "gpu0"}, "not_found"),
             ("emit", {"format": "cuda"}, "invalid"),

@@ -310,3 +310,9 @@ def test_resident_tensors_are_put_listed_used_and_removed(cpu_daemon, tmp_path):
         assert_product(multiply(cpu_daemon, tmp_path, x, *operand), x, weight.astype(np.float16).T)
     assert cpu_daemon.json("tensor", "rm", "kctl-w", "kctl-wt") == {"removed": ["kctl-w", "kctl-wt"]}
     assert "kctl-w" in cpu_daemon.kctl("tensor", "rm", "kctl-w", status=2).stderr
+
+
+def test_an_unknown_kernel_is_bad_usage_and_one_for_another_device_a_failure(cpu_daemon):
+    product = "run", "gemm", "--m=8", "--n=8", "--k=8"
+    assert "no kernel named 'nope'" in cpu_daemon.kctl(*product, "--kernel=nope", status=2).stderr
+    assert "cannot run" in cpu_daemon.kctl(*product, "--kernel=portable_f32_f32_128x128x16", status=1).stderr

@@ -89,6 +89,18 @@ def test_only_the_daemons_user_and_root_administer(serve):
     admin(daemon, "cache_clear")
 
 
+def test_others_compile_only_for_a_device_that_serves_them(serve):
+    daemon, connect = serve(gpus="7.5")
+    connect(ALICE).multiply()
+    alice, request = connect(ALICE, admin=True), {"arch": "8.0", "kernels": "occupancy"}
+    refusal = alice.call("compile", **request)
+    assert refusal["status"] == "denied" and "occupancy is not in the cache" in refusal["message"]
+    assert admin(daemon, "compile", **request)["kernels"][0]["cache"] == "miss"
+    assert alice.ok("compile", **request)["kernels"][0]["cache"] == "hit"
+    profiled = alice.ok("compile", device="gpu0", names=["repack_copy_16"])
+    assert profiled["failed"] == 0 and profiled["kernels"][0]["cache"] == "miss"
+
+
 def test_one_users_connections_do_not_shut_out_another(serve):
     daemon, connect = serve(config="connections = 3")
     held = [connect(ALICE), connect(ALICE), connect(ALICE, admin=True)]

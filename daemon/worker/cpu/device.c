@@ -7,6 +7,7 @@
 #include "daemon/worker/cpu/blas.h"
 #include "daemon/worker/cpu/product.h"
 #include "daemon/worker/worker.h"
+#include "kernels/plan/catalogue.h"
 
 /* Work that takes less time than waking a thread is done at once, if its lane is idle. With more terms,
  * OpenBLAS would want its threads, and so wait for any large product that has them. */
@@ -133,8 +134,11 @@ static gemmd_status prepare(const struct problem *problem, const struct wishes *
                             struct routine *routine)
 {
     const char *name = product_routine(problem), *wanted = wishes->preference->kernel;
-    if (wanted[0] && strcmp(wanted, name) != 0)
+    if (wanted[0] && strcmp(wanted, name) != 0) {
+        struct kernel_info info;
+        TRY(kernel_describe(wanted, &info));
         return FAIL(GEMMD_ERROR_UNSUPPORTED, "the CPU device cannot run the kernel '%s'", wanted);
+    }
     *routine =
         (struct routine){.kernel = name, .workspace_bytes = (uint64_t)product_workspace_bytes(problem)};
     return GEMMD_OK;
