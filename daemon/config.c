@@ -9,6 +9,7 @@
 
 #include "daemon/settings.h"
 #include "proto/address.h"
+#include "proto/count.h"
 #include "proto/error.h"
 
 const char config_usage[] =
@@ -106,7 +107,7 @@ static gemmd_status apply_environment(struct config *config)
                                           {"GEMMD_ARCH_LIST", "arch"}};
     if (variable("GEMMD_NVRTC"))
         config->nvrtc[0] = '\0';
-    for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
+    for (size_t i = 0; i < COUNT(keys); i++)
         if (variable(keys[i][0]))
             TRY(settings_set(config, keys[i][1], variable(keys[i][0])));
     return GEMMD_OK;

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "kernels/launch/driver.h"
 
@@ -159,7 +160,7 @@ void probe_driver(struct probe_report *report)
         return;
     }
     report->state = PROBE_DRIVER_READY;
-    report->gpu_count = count < PROBE_GPUS_MAX ? count : PROBE_GPUS_MAX;
+    report->gpu_count = MIN(count, PROBE_GPUS_MAX);
     for (int i = 0; i < report->gpu_count; i++) {
         struct probed_gpu *gpu = &report->gpus[i];
         gpu->ordinal = i;

@@ -11,8 +11,10 @@
 
 #include "cache/cache.h"
 #include "daemon/log.h"
+#include "proto/count.h"
 #include "proto/error.h"
 #include "proto/frame.h"
+#include "proto/size.h"
 
 #define KIB (INT64_C(1) << 10)
 #define MIB (INT64_C(1) << 20)
@@ -69,7 +71,7 @@ static const struct setting settings[] = {
     {WORKER(kernel_seconds), COUNT, 120, 1, DAY},
     {WORKER(cpu_threads), COUNT, 0, 0, 4096},
 };
-static const struct setting *const settings_end = settings + sizeof settings / sizeof *settings;
+static const struct setting *const settings_end = settings + COUNT(settings);
 
 struct word {
     const char *text;
@@ -114,22 +116,6 @@ static bool same_key(const char *known, const char *typed)
     return !*typed;
 }
 
-/* 64M, 64 MB and 64MiB are all 64 * 2^20. */
-static bool parse_bytes(const char *text, int64_t *bytes)
-{
-    static const char prefixes[] = "kmgt";
-    char *unit;
-    double number = strtod(text, &unit);
-    unit += strspn(unit, " \t");
-    const char *prefix = *unit ? strchr(prefixes, tolower((unsigned char)*unit)) : NULL;
-    if (prefix) {
-        number *= (double)(KIB << 10 * (prefix - prefixes));
-        unit += tolower((unsigned char)unit[1]) == 'i' ? 2 : 1;
-    }
-    *bytes = number < 0x1p62 ? (int64_t)number : INT64_MAX;
-    return !*unit || strcasecmp(unit, "b") == 0;
-}
-
 static bool parse_whole(const char *text, int base, int64_t *number)
 {
     char *end;
@@ -146,7 +132,7 @@ static bool parse_number(enum kind kind, const char *text, int64_t *number)
     }
     if (!isdigit((unsigned char)*text))
         return false;
-    return kind == BYTES ? parse_bytes(text, number) : parse_whole(text, kind == MODE ? 8 : 10, number);
+    return kind == BYTES ? size_parse(text, number) : parse_whole(text, kind == MODE ? 8 : 10, number);
 }
 
 static gemmd_status set_number(const struct setting *setting, const char *text, int64_t *field)

@@ -1,7 +1,7 @@
 # What `kctl emit` writes out, beside kernels/device: its templates, and the sources that plan and launch.
 
 embed.emit_templates := $(wildcard kernels/emit/templates/*.in)
-embed.emit_sources := $(wildcard kernels/plan/*.[ch]) proto/gemmd.h proto/plan.h kernels/launch/random.h \
+embed.emit_sources := $(wildcard kernels/plan/*.[ch]) proto/count.h proto/gemmd.h proto/plan.h kernels/launch/random.h \
     $(foreach name,proto/convert proto/dtype proto/error proto/problem kernels/launch/driver kernels/launch/launch, \
         $(name).c $(name).h)
 uses.kernels/emit += embedded/emit_templates embedded/emit_sources

@@ -11,4 +11,10 @@ void convert_from_doubles(void *to, gemmd_type type, const double *from, size_t 
 /* Between two real types or two complex ones. */
 void convert(void *to, gemmd_type to_type, const void *from, gemmd_type from_type, size_t count);
 
+/* Whole numbers wrap, as s32 arithmetic does; a plain cast would be undefined out of range. */
+static inline uint32_t wrapped(double whole)
+{
+    return whole > -0x1p63 && whole < 0x1p63 ? (uint32_t)(int64_t)whole : 0;
+}
+
 #endif

@@ -4,9 +4,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "proto/count.h"
 #include "proto/error.h"
-
-#define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 
 #define TYPE_NAME(enumerator, number, name, bytes) [number] = (name),
 #define TYPE_BYTES(enumerator, number, name, bytes) [number] = (bytes),
@@ -39,11 +38,11 @@ static int number_of(const char *const *names, int count, const char *what, cons
 }
 
 /* The body of a parser. */
-#define PARSE(names, what, name, out)                                \
-    const int number = number_of(names, COUNT(names), what, (name)); \
-    if (number < 0)                                                  \
-        return GEMMD_ERROR_INVALID;                                  \
-    *(out) = number;                                                 \
+#define PARSE(names, what, name, out)                                     \
+    const int number = number_of(names, (int)COUNT(names), what, (name)); \
+    if (number < 0)                                                       \
+        return GEMMD_ERROR_INVALID;                                       \
+    *(out) = number;                                                      \
     return GEMMD_OK
 
 int dtype_bytes(gemmd_type type)
@@ -53,7 +52,7 @@ int dtype_bytes(gemmd_type type)
 
 const char *dtype_name(gemmd_type type)
 {
-    return name_of(type_names, COUNT(type_names), (int)type);
+    return name_of(type_names, (int)COUNT(type_names), (int)type);
 }
 
 bool dtype_is_complex(gemmd_type type)
@@ -96,7 +95,7 @@ bool dtype_can_output(gemmd_type input, gemmd_type output)
 
 const char *activation_name(gemmd_activation activation)
 {
-    return name_of(activation_names, COUNT(activation_names), (int)activation);
+    return name_of(activation_names, (int)COUNT(activation_names), (int)activation);
 }
 
 gemmd_status activation_parse(const char *name, gemmd_activation *activation)
@@ -106,7 +105,7 @@ gemmd_status activation_parse(const char *name, gemmd_activation *activation)
 
 const char *precision_name(gemmd_precision precision)
 {
-    return name_of(precision_names, COUNT(precision_names), (int)precision);
+    return name_of(precision_names, (int)COUNT(precision_names), (int)precision);
 }
 
 gemmd_status precision_parse(const char *name, gemmd_precision *precision)
@@ -116,7 +115,7 @@ gemmd_status precision_parse(const char *name, gemmd_precision *precision)
 
 const char *layout_name(gemmd_layout layout)
 {
-    return name_of(layout_names, COUNT(layout_names), (int)layout);
+    return name_of(layout_names, (int)COUNT(layout_names), (int)layout);
 }
 
 gemmd_status layout_parse(const char *name, gemmd_layout *layout)
@@ -126,7 +125,7 @@ gemmd_status layout_parse(const char *name, gemmd_layout *layout)
 
 const char *raster_name(gemmd_raster raster)
 {
-    return name_of(raster_names, COUNT(raster_names), (int)raster);
+    return name_of(raster_names, (int)COUNT(raster_names), (int)raster);
 }
 
 gemmd_status raster_parse(const char *name, gemmd_raster *raster)
@@ -136,5 +135,5 @@ gemmd_status raster_parse(const char *name, gemmd_raster *raster)
 
 const char *cache_outcome_name(gemmd_cache cache)
 {
-    return name_of(cache_outcome_names, COUNT(cache_outcome_names), (int)cache);
+    return name_of(cache_outcome_names, (int)COUNT(cache_outcome_names), (int)cache);
 }

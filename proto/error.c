@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "proto/count.h"
+
 static _Thread_local char message[ERROR_MESSAGE_MAX];
 
 void error_format(const char *format, ...)
@@ -23,7 +25,7 @@ const char *error_message(void)
 
 #define STATUS_NAME(enumerator, number, name) [number] = (name),
 static const char *const status_names[] = {GEMMD_STATUSES(STATUS_NAME)};
-enum { STATUS_COUNT = sizeof status_names / sizeof *status_names };
+enum { STATUS_COUNT = COUNT(status_names) };
 
 const char *status_name(gemmd_status status)
 {

@@ -1,5 +1,6 @@
 #include <limits.h>
 #include <stdio.h>
+#include <sys/param.h>
 
 #include "proto/error.h"
 #include "proto/request.h"
@@ -26,7 +27,7 @@ static gemmd_status agree_version(const msgpack_object *message, int *agreed)
     TRY(field_require(message, "version"));
     TRY(field_int32(message, "version", 0, INT_MAX, &newest));
     TRY(field_int32(message, "min_version", 0, INT_MAX, &oldest));
-    *agreed = newest < PROTOCOL_VERSION ? newest : PROTOCOL_VERSION;
+    *agreed = MIN(newest, PROTOCOL_VERSION);
     if (*agreed < oldest || *agreed < PROTOCOL_VERSION_OLDEST)
         return FAIL(GEMMD_ERROR_UNSUPPORTED,
                     "the client speaks protocol versions %d to %d, and this daemon %d to %d", oldest, newest,

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "proto/count.h"
 #include "proto/error.h"
 #include "proto/request.h"
 
@@ -13,7 +14,7 @@ static const struct {
 } kinds[] = {[PATCH_POINTER] = {"pointer", 8}, [PATCH_TENSOR_MAP] = {"tensor_map", TENSOR_MAP_BYTES},
              [PATCH_F32] = {"f32", 4},         [PATCH_F64] = {"f64", 8},
              [PATCH_S32] = {"s32", 4},         [PATCH_NONCE] = {"nonce", 8}};
-enum { KIND_COUNT = sizeof kinds / sizeof *kinds };
+enum { KIND_COUNT = COUNT(kinds) };
 
 /* ---- Writing ---- */
 

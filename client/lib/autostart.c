@@ -12,6 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "proto/count.h"
 #include "proto/error.h"
 
 #define IDLE_SECONDS "600"
@@ -32,14 +33,14 @@ static const char *const kept_variables[] = {"PATH=",
                                              "GEMMD_CACHE=",
                                              "GEMMD_NVRTC=",
                                              ARCH_VARIABLE};
-enum { KEPT_COUNT = sizeof kept_variables / sizeof *kept_variables };
+enum { KEPT_COUNT = COUNT(kept_variables) };
 
 static bool means_off(const char *setting)
 {
     static const char *const words[] = {"0", "off", "no", "false"};
     setting += strspn(setting, BLANKS);
     const size_t length = strcspn(setting, BLANKS);
-    for (size_t i = 0; i < sizeof words / sizeof *words; i++)
+    for (size_t i = 0; i < COUNT(words); i++)
         if (length == strlen(words[i]) && strncasecmp(setting, words[i], length) == 0)
             return true;
     return false;

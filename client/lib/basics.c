@@ -1,4 +1,5 @@
 #include <string.h>
+#include <sys/param.h>
 
 #include "client/lib/client.h"
 #include "proto/convert.h"
@@ -66,7 +67,7 @@ gemmd_status struct_take(void *ours, size_t size, const void *theirs, size_t lea
             return FAIL(GEMMD_ERROR_UNSUPPORTED, "the %s sets a member that libgemmd " GEMMD_VERSION " lacks",
                         name);
     memset(ours, 0, size);
-    memcpy(ours, theirs, given < size ? given : size);
+    memcpy(ours, theirs, MIN(given, size));
     *(size_t *)ours = size;
     return GEMMD_OK;
 }
@@ -74,7 +75,7 @@ gemmd_status struct_take(void *ours, size_t size, const void *theirs, size_t lea
 void struct_give(void *theirs, const void *ours, size_t size)
 {
     const size_t room = *(size_t *)theirs;
-    memcpy(theirs, ours, room < size ? room : size);
+    memcpy(theirs, ours, MIN(room, size));
     *(size_t *)theirs = room;
 }
 

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "client/lib/copy.h"
+#include "proto/count.h"
 
 /* Every client, so that a forked child can let go of what is its parent's. */
 static LIST_HEAD(, gemmd_client) clients;
@@ -78,7 +79,7 @@ static void init_locks(gemmd_client *client)
 static void close_descriptors(gemmd_client *client)
 {
     int *const descriptors[] = {&client->wake, &client->epoll, &client->ready};
-    for (size_t i = 0; i < sizeof descriptors / sizeof *descriptors; i++) {
+    for (size_t i = 0; i < COUNT(descriptors); i++) {
         if (*descriptors[i] >= 0)
             close(*descriptors[i]);
         *descriptors[i] = -1;

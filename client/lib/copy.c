@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <time.h>
 
 #include "proto/wire.h"
@@ -54,7 +55,7 @@ static int wanted_threads(void)
     if (asked > 0)
         return asked < THREADS_MAX ? (int)asked : THREADS_MAX;
     const int cores = usable_cores();
-    return cores < THREADS_USUAL ? cores : THREADS_USUAL;
+    return MIN(cores, THREADS_USUAL);
 }
 
 /* `from` and `to` count packed bytes. */

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "client/lib/client.h"
@@ -63,9 +64,8 @@ gemmd_status region_new(gemmd_client *client, size_t bytes, bool populate, struc
     struct region *fresh = malloc(sizeof *fresh);
     if (!fresh)
         return FAIL(GEMMD_ERROR_NO_MEMORY, "out of memory for a region");
-    *fresh = (struct region){.bytes = bytes ? (bytes + page - 1) / page * page : page,
-                             .handle = ++client->last_handle,
-                             .users = 1};
+    *fresh = (struct region){
+        .bytes = bytes ? roundup(bytes, page) : page, .handle = ++client->last_handle, .users = 1};
     LIST_INSERT_HEAD(&client->regions, fresh, link);
     gemmd_status status = map_sealed(fresh, populate);
     if (status == GEMMD_OK && !tsearch(fresh, &client->region_tree, compare_addresses))

@@ -3,6 +3,7 @@
  * for it, so that copies overlap the GPU's work and memory stays bounded. */
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 
 #include "client/lib/client.h"
 #include "client/lib/copy.h"
@@ -15,16 +16,6 @@ enum {
     OPERAND_ALIGNMENT = 256
 };
 enum { HUGE_PAGE_BYTES = 2 << 20 };
-
-static int64_t least(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
-
-static int64_t round_up(int64_t bytes, int64_t multiple)
-{
-    return (bytes + multiple - 1) / multiple * multiple;
-}
 
 gemmd_status host_operand_set(gemmd_request *request, enum operand_id id, const void *memory, int64_t bytes)
 {
@@ -89,9 +80,9 @@ void staging_reset(gemmd_client *client)
 {
     drop_region(client);
     const int64_t pinned = client->channel.welcome.pinned_bytes;
-    const int64_t share = round_up(pinned / 4 + !(pinned / 4), WINDOW_BYTES_MIN);
+    const int64_t share = roundup(pinned / 4 + !(pinned / 4), WINDOW_BYTES_MIN);
     client->staging =
-        (struct staging){.limit = pinned > 0 ? least(share, STAGING_BYTES_MAX) : STAGING_BYTES_MAX};
+        (struct staging){.limit = pinned > 0 ? MIN(share, STAGING_BYTES_MAX) : STAGING_BYTES_MAX};
 }
 
 bool staging_shrink(gemmd_client *client)
@@ -140,13 +131,13 @@ static gemmd_status make_room(gemmd_client *client, int64_t bytes)
 {
     struct staging *staging = &client->staging;
     const int64_t size = staging->region ? (int64_t)staging->region->bytes : 0;
-    const bool roomy = !staging->crowded || size >= least(RING_BYTES_MAX, staging->limit);
+    const bool roomy = !staging->crowded || size >= MIN(RING_BYTES_MAX, staging->limit);
     staging->crowded = false;
     staging->next = 0;
     if (size >= bytes && (roomy || size == 0))
         return GEMMD_OK;
     const int64_t wanted =
-        least(round_up(bytes > 2 * size ? bytes : 2 * size, WINDOW_BYTES_MIN), staging->limit);
+        MIN(roundup(bytes > 2 * size ? bytes : 2 * size, WINDOW_BYTES_MIN), staging->limit);
     drop_region(client);
     /* One call faults pages in sooner than one thread does, but not sooner than several. */
     return region_new(client, (size_t)wanted, wanted <= WHOLE_BYTES_MAX, &staging->region);
@@ -166,7 +157,7 @@ static gemmd_status hold_d(gemmd_request *request)
 {
     if (!request->keep_d || !is_copied(request, OPERAND_D) || request->held_d)
         return GEMMD_OK;
-    const size_t bytes = (size_t)round_up(packed_bytes(request, OPERAND_D), HUGE_PAGE_BYTES);
+    const size_t bytes = (size_t)roundup(packed_bytes(request, OPERAND_D), HUGE_PAGE_BYTES);
     request->held_d = aligned_alloc(HUGE_PAGE_BYTES, bytes);
     if (!request->held_d)
         return FAIL(GEMMD_ERROR_NO_MEMORY, "out of memory for a copy of D, of %zu bytes", bytes);
@@ -179,7 +170,7 @@ static enum route choose_route(const gemmd_client *client, int64_t bytes)
     const int64_t frame = client->channel.welcome.frame_bytes;
     if (bytes <= INLINE_BYTES && (frame == 0 || bytes <= frame / 2))
         return ROUTE_INLINE;
-    return bytes <= least(WHOLE_BYTES_MAX, client->staging.limit) ? ROUTE_STAGED : ROUTE_STREAMED;
+    return bytes <= MIN(WHOLE_BYTES_MAX, client->staging.limit) ? ROUTE_STAGED : ROUTE_STREAMED;
 }
 
 gemmd_status staging_reserve(gemmd_request *request, bool *ready)
@@ -187,7 +178,7 @@ gemmd_status staging_reserve(gemmd_request *request, bool *ready)
     gemmd_client *client = request->client;
     int64_t bytes = 0;
     for (int id = 0; id < OPERAND_COUNT; id++)
-        bytes += is_copied(request, id) ? round_up(packed_bytes(request, id), OPERAND_ALIGNMENT) : 0;
+        bytes += is_copied(request, id) ? roundup(packed_bytes(request, id), OPERAND_ALIGNMENT) : 0;
     request->route = choose_route(client, bytes);
     request->window = (struct window){0};
     const gemmd_request *oldest;
@@ -196,7 +187,7 @@ gemmd_status staging_reserve(gemmd_request *request, bool *ready)
         return GEMMD_OK;
     if (request->route == ROUTE_STREAMED) {
         TRY(hold_d(request));
-        bytes = least(round_up(bytes, WINDOW_BYTES_MIN), client->staging.limit);
+        bytes = MIN(roundup(bytes, WINDOW_BYTES_MIN), client->staging.limit);
     }
     if (!oldest)
         TRY(make_room(client, bytes));
@@ -206,7 +197,7 @@ gemmd_status staging_reserve(gemmd_request *request, bool *ready)
         request->window = (struct window){client->staging.region->handle, offset, bytes};
     else
         client->staging.crowded =
-            (int64_t)client->staging.region->bytes < least(RING_BYTES_MAX, client->staging.limit);
+            (int64_t)client->staging.region->bytes < MIN(RING_BYTES_MAX, client->staging.limit);
     return GEMMD_OK;
 }
 
@@ -247,7 +238,7 @@ void staging_fill(gemmd_request *request, struct problem *sent)
                                                  .size = (size_t)bytes};
         if (id != OPERAND_D)
             copy_timed(request, &move, request->host[id].memory, space + at);
-        at += round_up(bytes, OPERAND_ALIGNMENT);
+        at += roundup(bytes, OPERAND_ALIGNMENT);
     }
 }
 

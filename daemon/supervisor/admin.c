@@ -8,6 +8,7 @@
 
 #include "daemon/supervisor/supervisor.h"
 #include "kernels/emit/emit.h"
+#include "proto/count.h"
 
 void put_text_or_nil(struct writer *out, const char *key, const char *text)
 {
@@ -114,7 +115,7 @@ gemmd_status admin_serve(struct client *client, const msgpack_object *request)
     char name[64] = "";
     TRY(field_require(request, "op"));
     TRY(field_text(request, "op", name, sizeof name));
-    for (size_t i = 0; i < sizeof operations / sizeof *operations; i++) {
+    for (size_t i = 0; i < COUNT(operations); i++) {
         if (strcmp(name, operations[i].name) == 0) {
             TRY(check_allowed(client, &operations[i]));
             return operations[i].serve(client, request);

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "daemon/log.h"
 #include "daemon/supervisor/supervisor.h"
@@ -35,7 +36,7 @@ int builds_jobs(const struct supervisor *supervisor)
         return (int)supervisor->config.compile_jobs;
     cpu_set_t cores;
     const int count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : DEFAULT_JOBS_MAX;
-    return count < DEFAULT_JOBS_MAX ? count : DEFAULT_JOBS_MAX;
+    return MIN(count, DEFAULT_JOBS_MAX);
 }
 
 int builds_running(const struct builds *builds)

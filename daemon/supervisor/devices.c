@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -94,9 +95,8 @@ static uint64_t backoff_ms(const struct device *device)
 {
     if (device->was_ready)
         return uv_now(&device->supervisor->loop) - device->started_ms < SHORT_LIFE_MS ? BACKOFF_FIRST_MS : 0;
-    const uint64_t delay = (uint64_t)BACKOFF_FIRST_MS
-                           << (device->failed_starts < 16 ? device->failed_starts : 16);
-    return delay < BACKOFF_MOST_MS ? delay : BACKOFF_MOST_MS;
+    const uint64_t delay = (uint64_t)BACKOFF_FIRST_MS << MIN(device->failed_starts, 16);
+    return MIN(delay, BACKOFF_MOST_MS);
 }
 
 /* `why` is NULL where the worker has said why itself. */

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "daemon/supervisor/supervisor.h"
+#include "proto/count.h"
 
 static const char counter[] = "counter", gauge[] = "gauge";
 
@@ -133,7 +134,7 @@ char *metrics_text(struct supervisor *supervisor)
     if (!out)
         return NULL;
     print_daemon(out, supervisor);
-    for (size_t i = 0; i < sizeof families / sizeof *families; i++)
+    for (size_t i = 0; i < COUNT(families); i++)
         print_family(out, supervisor, &families[i]);
     print_builds(out, &supervisor->builds);
     const struct cache_summary cache = cache_summarise(supervisor->cache);

@@ -6,11 +6,12 @@
 #include <string.h>
 
 #include "daemon/log.h"
+#include "proto/count.h"
 
 enum { LINGER_MS = 1000, MAPPED_ALLOCATION_BYTES = 128 << 10 };
 
 static const int signal_numbers[] = {SIGTERM, SIGINT, SIGHUP};
-enum { SIGNAL_COUNT = sizeof signal_numbers / sizeof *signal_numbers };
+enum { SIGNAL_COUNT = COUNT(signal_numbers) };
 
 /* The supervisor, and what only its own life and death need. */
 struct life {

@@ -4,6 +4,7 @@
 #include "daemon/worker/gemm.h"
 #include "daemon/worker/session.h"
 #include "daemon/worker/storage.h"
+#include "proto/count.h"
 
 enum { OP_NAME_MAX = 64 };
 
@@ -51,7 +52,7 @@ gemmd_status operation_find(const msgpack_object *message, const struct operatio
 {
     char name[OP_NAME_MAX] = "";
     const msgpack_object *op = field(message, "op");
-    for (size_t index = 0; index < sizeof operations / sizeof operations[0]; index++) {
+    for (size_t index = 0; index < COUNT(operations); index++) {
         if (value_is(op, operations[index].name)) {
             *operation = &operations[index];
             return GEMMD_OK;

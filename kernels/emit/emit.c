@@ -7,14 +7,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/param.h>
 
 #include "kernels/emit/selection.h"
 #include "kernels/jit/flags.h"
 #include "kernels/jit/sources.h"
+#include "proto/count.h"
 #include "proto/dtype.h"
 #include "proto/error.h"
-
-#define COUNT(array) (sizeof(array) / sizeof *(array))
 
 /* The launcher uses cuda.h's green contexts, which is what sets the oldest toolkit. */
 enum { OLDEST_CUDA = 12040 };
@@ -59,7 +59,7 @@ static void write_features(FILE *out, const struct emission *emission)
 
 static void write_oldest_cuda(FILE *out, const struct emission *emission)
 {
-    const int first = target_first_cuda(emission->target), cuda = first > OLDEST_CUDA ? first : OLDEST_CUDA;
+    const int first = target_first_cuda(emission->target), cuda = MAX(first, OLDEST_CUDA);
     fprintf(out, "%d.%d", cuda / 1000, cuda % 1000 / 10);
 }
 

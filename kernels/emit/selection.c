@@ -5,10 +5,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "proto/count.h"
 #include "proto/dtype.h"
 #include "proto/error.h"
-
-#define COUNT(array) (sizeof(array) / sizeof *(array))
 
 struct extents {
     int64_t m, n, k;

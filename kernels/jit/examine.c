@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "kernels/plan/gpu.h"
+#include "proto/count.h"
 #include "proto/error.h"
 
 #define ACCEPTED "target_accepted"
@@ -116,7 +117,7 @@ gemmd_status compiler_examine(const struct nvrtc *nvrtc, struct compiler *compil
         if (sms[i] >= 100)
             try_suffix(nvrtc, compiler, sms[i], 'f');
     }
-    for (size_t i = 0; i < sizeof trials / sizeof *trials; i++)
+    for (size_t i = 0; i < COUNT(trials); i++)
         try_feature(nvrtc, compiler, &trials[i]);
     return GEMMD_OK;
 }

@@ -13,9 +13,9 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "proto/count.h"
 #include "proto/error.h"
 
-#define COUNT(array) (sizeof(array) / sizeof *(array))
 #define LIBRARY "libnvrtc.so"
 #define BUILTINS "libnvrtc-builtins.so"
 

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "kernels/jit/compilers.h"
@@ -162,7 +163,7 @@ int nvrtc_architectures(const struct nvrtc *nvrtc, int *sms, int capacity)
     if (nvrtc->GetNumSupportedArchs(&count) || count < 0 || count > ARCHITECTURES_MAX ||
         nvrtc->GetSupportedArchs(all))
         return 0;
-    count = count < capacity ? count : capacity;
+    count = MIN(count, capacity);
     memcpy(sms, all, (size_t)count * sizeof *sms);
     return count;
 }

@@ -2,8 +2,10 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "kernels/plan/gpu.h"
+#include "proto/count.h"
 
 struct target_text target_name(struct target target)
 {
@@ -66,9 +68,9 @@ int target_first_cuda(struct target target)
                   {86, 11010},  {87, 11040},  {88, 13000},  {89, 11080},  {90, 11080}, {100, 12080},
                   {101, 12080}, {103, 12090}, {110, 13000}, {120, 12080}, {121, 12090}};
     const int for_suffix = target.suffix == 'f' ? 12090 : target.suffix == 'a' ? 12000 : 0;
-    for (size_t i = 0; i < sizeof firsts / sizeof *firsts; i++)
+    for (size_t i = 0; i < COUNT(firsts); i++)
         if (firsts[i].sm == target.sm)
-            return firsts[i].cuda > for_suffix ? firsts[i].cuda : for_suffix;
+            return MAX(firsts[i].cuda, for_suffix);
     return 0;
 }
 

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "kernels/plan/gpu.h"
+#include "proto/count.h"
 #include "proto/error.h"
 
 /* The first driver of each CUDA release. Only a driver that is named, not installed, is judged by this. */
@@ -15,7 +16,7 @@ static const struct {
                 {545, 12030}, {550, 12040}, {555, 12050}, {560, 12060}, {570, 12080},
                 {575, 12090}, {580, 13000}, {590, 13010}};
 
-enum { RELEASE_COUNT = sizeof releases / sizeof *releases };
+enum { RELEASE_COUNT = COUNT(releases) };
 
 /* Reads up to three numbers with dots between them. Returns how many, or 0 if anything else follows. */
 static int read_numbers(const char *text, int numbers[3])
@@ -99,7 +100,7 @@ static bool is_better(struct pick a, struct pick b)
         a.compiler->cuda - b.compiler->cuda,
         a.compiler->build - b.compiler->build,
     };
-    for (size_t i = 0; i < sizeof differences / sizeof *differences; i++)
+    for (size_t i = 0; i < COUNT(differences); i++)
         if (differences[i])
             return differences[i] > 0;
     return false;

@@ -4,6 +4,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "proto/count.h"
+
 struct driver driver;
 
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
@@ -63,7 +65,7 @@ bool driver_error_is_sticky(CUresult result)
         810, /* MPS client terminated */
         911, /* external device error */
     };
-    for (size_t i = 0; i < sizeof sticky / sizeof *sticky; i++)
+    for (size_t i = 0; i < COUNT(sticky); i++)
         if ((int)result == sticky[i])
             return true;
     return false;

@@ -28,7 +28,6 @@
     X(cuCtxGetDevice, "")                    \
     X(cuCtxGetId, "")                        \
     X(cuCtxGetStreamPriorityRange, "")       \
-    X(cuCtxSynchronize, "")                  \
     X(cuCtxGetDevResource, "")               \
     X(cuDeviceGetDevResource, "")            \
     X(cuDevSmResourceSplitByCount, "")       \

@@ -6,6 +6,8 @@
 #include <time.h>
 
 #include "kernels/launch/random.h"
+#include "proto/convert.h"
+#include "proto/count.h"
 
 enum { TENSOR_MAP_ALIGNMENT = 128, FIRST_CC_WITH_CLUSTERS = 90 };
 
@@ -108,12 +110,6 @@ static gemmd_status encode_tensor_map(const struct tensor_map *map, CUdeviceptr 
                 error_message(), address, map->data_type, map->rank, map->swizzle, map->extents[0],
                 map->extents[1], map->extents[2], map->strides[0], map->strides[1], map->box[0], map->box[1],
                 map->box[2]);
-}
-
-/* Whole numbers wrap, as s32 arithmetic does; a plain cast would be undefined out of range. */
-static uint32_t wrapped(double whole)
-{
-    return whole > -0x1p63 && whole < 0x1p63 ? (uint32_t)(int64_t)whole : 0;
 }
 
 static gemmd_status apply_patch(const struct plan_patch *patch, const struct launch_arguments *arguments,
@@ -221,7 +217,7 @@ gemmd_status launch_describe_gpu(struct gpu *gpu)
     };
     CUdevice device = 0;
     TRY(CUDA(cuCtxGetDevice, &device));
-    for (size_t i = 0; i < sizeof questions / sizeof *questions; i++)
+    for (size_t i = 0; i < COUNT(questions); i++)
         TRY(CUDA(cuDeviceGetAttribute, questions[i].value, questions[i].attribute, device));
     gpu->cc = major * 10 + minor;
     gpu->sm_count = context_sm_count(sm_count);

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from support import BUILD
-from support.service import TYPES
+from support.dtypes import TYPES
 
 NUMBERS = {np.dtype(kind): number for number, kind in enumerate(TYPES.values(), 1)}
 NARROW = [np.dtype(TYPES[name]) for name in ("f16", "bf16", "e4m3", "e5m2")]

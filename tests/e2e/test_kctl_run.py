@@ -14,7 +14,7 @@ from numpy.lib import format as npy
 from support import BUILD
 from support.arrays import assert_product, check_file_product, multiply, random_array, save
 from support.daemon import kctl
-from support.service import TYPES
+from support.dtypes import TYPES
 
 SMALL = ("--m=33", "--n=70", "--k=19")
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from support.dtypes import TYPES
 from support.products import (
     PLACES,
     Product,
@@ -14,7 +15,7 @@ from support.products import (
     whole,
 )
 from support.raw import device_status
-from support.service import KIB, MIB, TYPES, Client, refused
+from support.service import KIB, MIB, Client, refused
 
 
 @pytest.fixture

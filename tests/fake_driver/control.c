@@ -11,6 +11,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "proto/count.h"
 #include "tests/fake_driver/fake.h"
 
 enum { FAULT_HANG = -1, FAULT_CRASH = -2, PROCESSES_MAX = 4096, LINE_MAX_BYTES = 1024 };
@@ -231,7 +232,7 @@ static const struct known_error {
 static CUresult describe(CUresult error, const char **text, bool in_words)
 {
     *text = NULL;
-    for (size_t i = 0; i < sizeof known_errors / sizeof *known_errors; i++)
+    for (size_t i = 0; i < COUNT(known_errors); i++)
         if (known_errors[i].error == error)
             *text = in_words ? known_errors[i].words : known_errors[i].name;
     return *text ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/count.h"
 #include "tests/fake_driver/fake.h"
 
 enum { DEVICES_MAX = 64, STACK_MAX = 16, KIB = 1024 };
@@ -166,7 +167,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
         {CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING, 1},
         {CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, 1},
     };
-    for (size_t i = 0; i < sizeof answers / sizeof *answers; i++)
+    for (size_t i = 0; i < COUNT(answers); i++)
         if (answers[i][0] == (int)attribute) {
             *value = answers[i][1];
             return CUDA_SUCCESS;

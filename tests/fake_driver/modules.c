@@ -1,6 +1,7 @@
 /* Which code a device takes, and which launches. */
 #include <string.h>
 
+#include "proto/count.h"
 #include "tests/fake_driver/image.h"
 
 enum {
@@ -115,7 +116,7 @@ static int active_clusters(const struct CUmod_st *module, unsigned size)
     if (device->cc < 90 || size == 0 || size > (module->large_clusters ? CLUSTER_MAX : PORTABLE_CLUSTER_MAX))
         return 0;
     int count = 0, left = setting("FAKE_CUDA_CONTEXT_SMS", device->sm_count);
-    for (size_t i = 0; left > 0; left -= groups[i], i = (i + 1) % (sizeof groups / sizeof *groups))
+    for (size_t i = 0; left > 0; left -= groups[i], i = (i + 1) % COUNT(groups))
         count += (left < groups[i] ? left : groups[i]) / (int)size;
     return count;
 }

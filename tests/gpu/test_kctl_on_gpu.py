@@ -3,7 +3,7 @@
 import pytest
 
 from support.arrays import check_file_product
-from support.service import TYPES
+from support.dtypes import TYPES
 
 
 def test_ones_give_1024_and_a_restart_compiles_nothing(start_daemon):

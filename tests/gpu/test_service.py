@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from support.dtypes import TYPES
 from support.products import (
     PLACES,
     Product,
@@ -16,7 +17,7 @@ from support.products import (
     verify,
     whole,
 )
-from support.service import MIB, TYPES, Client
+from support.service import MIB, Client
 
 
 @pytest.fixture

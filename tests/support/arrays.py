@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 
-from support.service import TYPES
+from support.dtypes import TYPES
 
 
 def random_array(shape, type_name="f32", seed=0):

@@ -5,7 +5,7 @@ import math
 import ml_dtypes
 import numpy as np
 
-from support.service import NAMES, TYPES
+from support.dtypes import NAMES, TYPES
 
 PLACES = ("inline", "region", "stream", "tensor")
 POISON, GUARD = 0xFF, 256  # all ones is NaN in every float type

@@ -9,8 +9,7 @@ import msgpack
 import numpy as np
 
 from support import DEADLINE_SECONDS
-
-TYPES = {np.dtype(np.float16): "f16", np.dtype(np.float32): "f32", np.dtype(np.float64): "f64"}
+from support.dtypes import NAMES
 
 
 def frame(**fields):
@@ -26,7 +25,7 @@ def product(m=8, n=8, k=8, dtype=np.float16):
         "m": m,
         "n": n,
         "k": k,
-        "a": {"type": TYPES[a.dtype], "data": a.tobytes()},
+        "a": {"type": NAMES[a.dtype], "data": a.tobytes()},
         "b": {"data": b.tobytes()},
     }
     return fields, (a.astype(float) @ b.astype(float)).astype(dtype)

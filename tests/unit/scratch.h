@@ -10,7 +10,7 @@
 #include <cmocka.h>
 #include <string.h>
 
-#define COUNT(array) (sizeof(array) / sizeof *(array))
+#include "proto/count.h"
 
 #define assert_mentions(text, words)                                 \
     do {                                                             \

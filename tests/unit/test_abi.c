@@ -7,6 +7,7 @@
 
 #include <cmocka.h>
 
+#include "proto/count.h"
 #include "proto/dtype.h"
 #include "proto/error.h"
 #include "proto/plan.h"
@@ -50,11 +51,11 @@ static void members_keep_their_places(void **state)
     assert_int_equal(sizeof(gemmd_operand), 64); /* it lies within gemmd_gemm, so it cannot grow */
 }
 
-#define IN_ORDER(first, ...)                                          \
-    do {                                                              \
-        const int numbers[] = {__VA_ARGS__};                          \
-        for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++) \
-            assert_int_equal(numbers[i], (first) + i);                \
+#define IN_ORDER(first, ...)                           \
+    do {                                               \
+        const int numbers[] = {__VA_ARGS__};           \
+        for (size_t i = 0; i < COUNT(numbers); i++)    \
+            assert_int_equal(numbers[i], (first) + i); \
     } while (0)
 #define BIT(flag) __builtin_ctz(flag)
 

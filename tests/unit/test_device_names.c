@@ -7,6 +7,7 @@
 
 #include "daemon/supervisor/directory.h"
 #include "daemon/supervisor/naming.h"
+#include "proto/count.h"
 
 static const struct device_identity gpu = {.index = 3, .uuid = "GPU-8932f937-d72c-4106-c12f-20bd9faed9f6"};
 
@@ -16,9 +17,9 @@ static void a_gpu_has_many_names(void **state)
     const char *const own[] = {"3",        "03",      "gpu3", "CUDA:3", "gpu", "GPU-8", "gpu-8932F937-d7",
                                "8932f937", "MIG-8932"};
     const char *const others[] = {"", "8", "30", "3x", "-3", "cpu", "GPU-", "GPU-3", "4294967299", "gpu 3"};
-    for (size_t i = 0; i < sizeof own / sizeof *own; i++)
+    for (size_t i = 0; i < COUNT(own); i++)
         assert_true(device_is_named(&gpu, own[i]));
-    for (size_t i = 0; i < sizeof others / sizeof *others; i++)
+    for (size_t i = 0; i < COUNT(others); i++)
         assert_false(device_is_named(&gpu, others[i]));
 }
 

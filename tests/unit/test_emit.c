@@ -10,6 +10,7 @@
 #include "kernels/emit/selection.h"
 #include "kernels/jit/target.h"
 #include "kernels/launch/random.h"
+#include "proto/count.h"
 #include "proto/dtype.h"
 #include "proto/error.h"
 
@@ -114,7 +115,7 @@ static void a_bad_request_is_named_before_any_file(void **state)
     struct problem problem = problem_make(GEMMD_F16, 128, 128, 128);
     assert_int_equal(problem_validate(&problem), GEMMD_OK);
     int files = 0;
-    for (size_t i = 0; i < sizeof requests / sizeof *requests; i++) {
+    for (size_t i = 0; i < COUNT(requests); i++) {
         const char *const *words = requests[i];
         const struct emit_request request = {words[0], words[1], words[2], words[3], problem};
         assert_int_not_equal(emit_folder(&request, count_file, &files), GEMMD_OK);

@@ -6,6 +6,7 @@
 
 #include "client/kctl/formats/array.h"
 #include "client/kctl/formats/shapes.h"
+#include "proto/count.h"
 #include "proto/error.h"
 
 #include <cmocka.h>
@@ -49,7 +50,7 @@ static void shape_files_are_read_as_people_save_them(void **state)
         "8x4096x128\n16x32x64\n",
     };
     (void)state;
-    for (size_t index = 0; index < sizeof files / sizeof *files; index++)
+    for (size_t index = 0; index < COUNT(files); index++)
         assert_two_shapes(files[index], strlen(files[index]));
     static const uint16_t wide[] = u"\ufeffm\tn\tk\r\n8\t4096\t128\r\n16\t32\t64\r\n";
     assert_two_shapes(wide, sizeof wide - sizeof *wide);
@@ -98,7 +99,7 @@ static void doubtful_shape_files_are_refused_with_their_line(void **state)
     };
     struct shape_list list;
     (void)state;
-    for (size_t index = 0; index < sizeof cases / sizeof *cases; index++)
+    for (size_t index = 0; index < COUNT(cases); index++)
         assert_refused(shapes_parse(cases[index][0], strlen(cases[index][0]), NULL, &list), cases[index][1]);
 }
 
@@ -187,7 +188,7 @@ static void array_headers_are_checked(void **state)
     };
     struct array array;
     (void)state;
-    for (size_t index = 0; index < sizeof cases / sizeof *cases; index++)
+    for (size_t index = 0; index < COUNT(cases); index++)
         assert_refused(parse_with_header(cases[index][0][1] == '\'', cases[index][0], &array),
                        cases[index][1]);
     assert_int_equal(

@@ -10,6 +10,7 @@
 #include "client/kctl/check/verify.h"
 #include "client/kctl/formats/values.h"
 #include "proto/convert.h"
+#include "proto/count.h"
 #include "proto/dtype.h"
 #include "proto/error.h"
 
@@ -222,7 +223,7 @@ static void the_plainest_f32_sum_passes_on_any_operands(void **state)
                                                 "constant,value:0.1",
                                                 "sequential,start:-0.3,delta:0.00001"};
     (void)state;
-    for (size_t index = 0; index < sizeof distributions / sizeof *distributions; index++)
+    for (size_t index = 0; index < COUNT(distributions); index++)
         assert_true(passes_in_f32(6, 60000, distributions[index], false));
 }
 

@@ -8,6 +8,7 @@
 #include <cmocka.h>
 
 #include "proto/convert.h"
+#include "proto/count.h"
 #include "proto/dtype.h"
 #include "tests/gpu/harness/oracle_job.h"
 #include "tests/gpu/harness/oracle_steps.h"
@@ -28,7 +29,7 @@ static void small_floats_agree_with_the_product_on_every_code(void **state)
                  {GEMMD_BF16, NUMBER_BF16},
                  {GEMMD_E4M3, NUMBER_E4M3},
                  {GEMMD_E5M2, NUMBER_E5M2}};
-    for (size_t i = 0; i < sizeof types / sizeof *types; i++)
+    for (size_t i = 0; i < COUNT(types); i++)
         for (unsigned code = 0; code < 1U << 8 * dtype_bytes(types[i].type); code++) {
             const uint16_t bits[4] = {(uint16_t)code};
             uint16_t stored[4] = {0};

@@ -76,6 +76,7 @@ double complex addend(const struct error_model *model, const struct terms *terms
     return times(model, model->problem->beta, terms->c) + terms->bias;
 }
 
+/* Not shared with the CPU device, whose results this judges. */
 static double activate(gemmd_activation activation, double x)
 {
     switch (activation) {
@@ -90,11 +91,6 @@ static double activate(gemmd_activation activation, double x)
     default:
         return x;
     }
-}
-
-static uint32_t wrapped(double whole)
-{
-    return (uint32_t)(int64_t)whole;
 }
 
 static struct judgement judge_whole(const struct problem *problem, const struct terms *terms, double got)

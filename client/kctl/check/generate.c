@@ -3,11 +3,13 @@
 #include <math.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/param.h>
 
 #include "client/kctl/check/parallel.h"
 #include "client/kctl/formats/values.h"
 #include "kernels/launch/random.h"
 #include "proto/convert.h"
+#include "proto/count.h"
 #include "proto/dtype.h"
 #include "proto/error.h"
 
@@ -56,7 +58,7 @@ gemmd_status distribution_parse(const char *text, struct distribution *distribut
 {
     char item[VALUE_TEXT_MAX];
     TRY(next_item(&text, item));
-    const struct named_distribution *form = named, *end = named + sizeof named / sizeof *named;
+    const struct named_distribution *form = named, *end = named + COUNT(named);
     while (form < end && strcasecmp(form->name, item) != 0)
         form++;
     if (form == end)
@@ -149,7 +151,7 @@ static void generate_operand(struct product *product, enum operand_id id,
     const struct operand *operand = &product->problem.operands[id];
     struct filling filling = {suited(*distribution, id, operand->type), operand, product->data[id],
                               problem_operand_bytes(&product->problem, id) / dtype_bytes(operand->type)};
-    parallel_for((filling.count + CHUNK - 1) / CHUNK, fill_chunk, &filling);
+    parallel_for(howmany(filling.count, CHUNK), fill_chunk, &filling);
 }
 
 gemmd_status generate_product(struct product *product, const struct distribution *distribution)

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "client/kctl/check/bounds.h"
 #include "client/kctl/check/parallel.h"
@@ -41,7 +42,7 @@ struct tile_operands {
 
 static int64_t tiles_in(int64_t extent)
 {
-    return (extent + TILE - 1) / TILE;
+    return howmany(extent, TILE);
 }
 
 static struct corner corner_of(int64_t index, int64_t down, int64_t across)

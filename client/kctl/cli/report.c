@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/param.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -164,7 +165,7 @@ void print_table(const json_t *rows, const struct table_column *columns)
     for (int index = 0; columns[index].title; index++) {
         for (size_t row = 0; row < json_array_size(rows); row++) {
             const int length = (int)strlen(cell_text(json_array_get(rows, row), &columns[index]).text);
-            widths[index] = length > widths[index] ? length : widths[index];
+            widths[index] = MAX(length, widths[index]);
         }
         if (widths[index] && widths[index] < (int)strlen(columns[index].title))
             widths[index] = (int)strlen(columns[index].title);

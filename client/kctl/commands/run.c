@@ -11,10 +11,11 @@
 #include "client/kctl/commands/problem_flags.h"
 #include "client/kctl/formats/matrix_file.h"
 #include "proto/convert.h"
+#include "proto/count.h"
 #include "proto/dtype.h"
 
 static const char *const stages[] = {"staging", "queue", "compile", "upload", "compute", "download", "total"};
-enum { STAGE_COUNT = sizeof stages / sizeof *stages };
+enum { STAGE_COUNT = COUNT(stages) };
 
 /* Over real and imaginary parts alike. */
 static json_t *summarise(const struct product *product, const struct array *shape)

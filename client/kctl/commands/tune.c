@@ -6,6 +6,7 @@
 #include "client/kctl/commands/problem_flags.h"
 #include "client/kctl/profile/session.h"
 #include "client/kctl/profile/sweep.h"
+#include "proto/count.h"
 #include "proto/dtype.h"
 
 enum { USUAL_CANDIDATES = 32, FINALISTS = 3 };
@@ -67,7 +68,7 @@ static void add_tile_orders(const json_t *entry, json_t *final)
 {
     static const int swizzles[] = {1, 4, 8, 16};
     for (gemmd_raster raster = GEMMD_RASTER_ALONG_M; raster <= GEMMD_RASTER_ALONG_N; raster++)
-        for (size_t index = 0; index < sizeof swizzles / sizeof *swizzles; index++) {
+        for (size_t index = 0; index < COUNT(swizzles); index++) {
             json_t *variant = choice_of(entry);
             json_object_set_new(variant, "raster", json_string(raster_name(raster)));
             json_object_set_new(variant, "swizzle", json_integer(swizzles[index]));

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "proto/count.h"
 #include "proto/error.h"
 
 static gemmd_status cannot_read(const char *path)
@@ -104,7 +105,7 @@ static int create_unfinished(char *name)
     sigset_t mask;
     sigfillset(&removal.sa_mask);
     pthread_sigmask(SIG_BLOCK, &removal.sa_mask, &mask);
-    for (size_t index = 0; index < sizeof fatal / sizeof *fatal; index++)
+    for (size_t index = 0; index < COUNT(fatal); index++)
         if (sigaction(fatal[index], NULL, &before) == 0 && before.sa_handler == SIG_DFL)
             sigaction(fatal[index], &removal, NULL);
     const int descriptor = mkostemp(name, O_CLOEXEC);
@@ -118,6 +119,17 @@ static void forget_temporary(struct file_output *output)
     unfinished = NULL;
     free(output->temporary);
     output->temporary = NULL;
+}
+
+static void file_discard(struct file_output *output)
+{
+    if (output->stream)
+        (void)fclose(output->stream);
+    if (output->temporary)
+        unlink(output->temporary);
+    forget_temporary(output);
+    free(output->path);
+    *output = (struct file_output){0};
 }
 
 static FILE *open_beside(struct file_output *output, mode_t mode)
@@ -179,17 +191,6 @@ gemmd_status file_commit(struct file_output *output)
         error_format("cannot write %s: %s", output->path, strerror(errno));
     file_discard(output);
     return good ? GEMMD_OK : GEMMD_ERROR_SYSTEM;
-}
-
-void file_discard(struct file_output *output)
-{
-    if (output->stream)
-        (void)fclose(output->stream);
-    if (output->temporary)
-        unlink(output->temporary);
-    forget_temporary(output);
-    free(output->path);
-    *output = (struct file_output){0};
 }
 
 gemmd_status file_check_creatable(const char *path)

@@ -26,9 +26,8 @@ struct file_output {
 };
 
 gemmd_status file_create(const char *path, struct file_output *output);
-/* Both release `output`; discarding it again does nothing. */
+/* Releases `output`, even when it fails. */
 gemmd_status file_commit(struct file_output *output);
-void file_discard(struct file_output *output);
 
 /* Says early, before long work, that file_create would fail. */
 gemmd_status file_check_creatable(const char *path);

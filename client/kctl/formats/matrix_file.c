@@ -8,6 +8,7 @@
 
 #include "client/kctl/formats/file.h"
 #include "proto/convert.h"
+#include "proto/count.h"
 #include "proto/dtype.h"
 #include "proto/error.h"
 
@@ -236,7 +237,7 @@ gemmd_status matrices_check_savable(const char *path)
     if (strcasestr(basename(path), ".safetensors:"))
         return FAIL(GEMMD_ERROR_INVALID, "cannot write %s: name a file alone, whose one tensor will be 'd'",
                     path);
-    for (size_t index = 0; suffix && index < sizeof others / sizeof *others; index++)
+    for (size_t index = 0; suffix && index < COUNT(others); index++)
         if (strcasecmp(suffix, others[index]) == 0)
             return FAIL(GEMMD_ERROR_INVALID, "cannot write %s: the formats are .npy and .safetensors", path);
     if (strcmp(path, "-") == 0 && isatty(STDOUT_FILENO))

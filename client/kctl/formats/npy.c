@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/count.h"
 #include "proto/dtype.h"
 #include "proto/error.h"
 
@@ -73,7 +74,7 @@ static gemmd_status take_type(const char **at, gemmd_type hint, struct array *ar
         return FAIL(GEMMD_ERROR_INVALID, "its type '%s' could be e4m3 or e5m2: say which, as in --A=e4m3",
                     word);
     array->type = opaque_byte ? hint : strcmp(code, "f1") == 0 ? GEMMD_E5M2 : GEMMD_TYPE_DEFAULT;
-    for (size_t type = 1; !array->type && type < sizeof descriptors / sizeof *descriptors; type++)
+    for (size_t type = 1; !array->type && type < COUNT(descriptors); type++)
         if (strcmp(code, descriptors[type]) == 0)
             array->type = (gemmd_type)type;
     if (!array->type && code[0] && strchr("biu", code[0]) && code[1] && strchr("1248", code[1]) && !code[2])

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "proto/count.h"
 #include "proto/error.h"
 
 enum { HEADER_BYTES_MAX = 100000000 }; /* the format's own limit */
@@ -72,7 +73,7 @@ static gemmd_status read_tensor(json_t *tensor, const unsigned char *data, size_
     if (json_unpack_ex(tensor, &error, 0, "{s:s, s:o, s:[II!]}", "dtype", &type_name, "shape", &shape,
                        "data_offsets", &begin, &end) != 0)
         return FAIL(GEMMD_ERROR_INVALID, "the tensor's entry is malformed: %s", error.text);
-    for (size_t type = 0; type < sizeof type_names / sizeof *type_names; type++)
+    for (size_t type = 0; type < COUNT(type_names); type++)
         if (type_names[type] && strcmp(type_names[type], type_name) == 0)
             array->type = (gemmd_type)type;
     if (!array->type)

@@ -8,6 +8,7 @@
 
 #include "client/kctl/formats/file.h"
 #include "client/kctl/formats/rows.h"
+#include "proto/count.h"
 #include "proto/dtype.h"
 #include "proto/error.h"
 
@@ -287,7 +288,7 @@ static bool is_total(const struct row *row)
     static const char *const labels[] = {"total", "totals", "grand total", "subtotal",
                                          "sum",   "mean",   "average"};
     const size_t length = strcspn(row->cells[0], ":");
-    for (size_t index = 0; index < sizeof labels / sizeof *labels; index++)
+    for (size_t index = 0; index < COUNT(labels); index++)
         if (strlen(labels[index]) == length && strncasecmp(row->cells[0], labels[index], length) == 0)
             return true;
     return false;

@@ -10,6 +10,7 @@
 
 #include "proto/dtype.h"
 #include "proto/error.h"
+#include "proto/size.h"
 
 struct spelling {
     const char *text;
@@ -154,10 +155,7 @@ static bool scale_by_unit(const char *text, const struct spelling *units, int64_
 
 gemmd_status value_bytes(const char *text, int64_t *bytes)
 {
-    static const struct spelling units[] = {
-        {"", 1},         {"B", 1},         {"K", 1 << 10}, {"KB", 1 << 10}, {"KiB", 1 << 10}, {"M", 1 << 20},
-        {"MB", 1 << 20}, {"MiB", 1 << 20}, {"G", 1 << 30}, {"GB", 1 << 30}, {"GiB", 1 << 30}, {0}};
-    return scale_by_unit(text, units, bytes)
+    return size_parse(text, bytes) && *bytes < INT64_MAX
                ? GEMMD_OK
                : FAIL(GEMMD_ERROR_INVALID, "'%s' is not a size, such as 200M or 1G", text);
 }

@@ -153,11 +153,6 @@ static void combine_real(const struct problem *problem, struct terms *terms, int
     }
 }
 
-static uint32_t wrapped(double whole)
-{
-    return (uint32_t)(int64_t)whole;
-}
-
 static void combine_integer(const struct problem *problem, struct terms *terms, int count)
 {
     for (int index = 0; index < count; index++) {

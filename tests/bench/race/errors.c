@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "proto/count.h"
 #include "proto/dtype.h"
 #include "tests/bench/race/field.h"
 #include "tests/gpu/harness/report.h"
@@ -21,7 +22,7 @@ void errors_list_shapes(struct shape_list *list)
                  {GEMMD_F64, GEMMD_F64, 0},
                  {GEMMD_CF32, GEMMD_CF32, 0},
                  {GEMMD_CF64, GEMMD_CF64, 0}};
-    for (size_t i = 0; i < sizeof forms / sizeof *forms; i++)
+    for (size_t i = 0; i < COUNT(forms); i++)
         for (int k = 256; k <= 4096; k *= 16) {
             struct problem problem = problem_make(forms[i].input, 2048, 2048, k);
             problem.operands[OPERAND_B].layout = GEMMD_COLUMN_MAJOR;

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "proto/count.h"
 #include "tests/bench/race/field.h"
 #include "tests/gpu/harness/resume.h"
 #include "tests/gpu/harness/store.h"
@@ -110,7 +111,7 @@ static bool parse_options(int count, char **words)
     for (int option; (option = getopt_long(count, words, "", table, NULL)) != -1;)
         if (!take_option(option, optarg))
             return false;
-    for (size_t i = 0; i < sizeof modes / sizeof modes[0] && optind == count - 1; i++)
+    for (size_t i = 0; i < COUNT(modes) && optind == count - 1; i++)
         if (strcmp(words[optind], modes[i]->name) == 0)
             options.mode = modes[i];
     return options.mode != NULL;

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "proto/count.h"
 #include "tests/bench/race/field.h"
 
 enum {
@@ -20,7 +21,7 @@ static int add_orders(struct candidate **candidates, int count)
 {
     static const int swizzles[] = {1, 2, 4, 8, 16};
     const int originals = count < ORDERED_CANDIDATES ? count : ORDERED_CANDIDATES;
-    const int swizzle_count = sizeof swizzles / sizeof *swizzles;
+    const int swizzle_count = COUNT(swizzles);
     *candidates =
         reallocate(*candidates, (size_t)count + 2 * ORDERED_CANDIDATES * swizzle_count, sizeof **candidates);
     for (int i = 1; i <= originals; i++)

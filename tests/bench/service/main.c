@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "proto/count.h"
 #include "tests/bench/service/service.h"
 
 static const char help[] =
@@ -39,7 +40,7 @@ int main(int count, char **words)
     } parts[] = {{"transfers", part_transfers}, {"small", part_small}, {"beside-large", part_beside_large},
                  {"launch", part_launch},       {"crowd", part_crowd}, {"rival-crowd", part_rival_crowd}};
     const bool understood = parse_options(count, words);
-    for (size_t i = 0; understood && i < sizeof parts / sizeof *parts; i++)
+    for (size_t i = 0; understood && i < COUNT(parts); i++)
         if (strcmp(words[optind], parts[i].name) == 0)
             return parts[i].run(), 0;
     return fputs(help, stderr), 2;

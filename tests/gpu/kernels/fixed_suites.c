@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "proto/count.h"
 #include "proto/dtype.h"
 #include "tests/gpu/harness/session.h"
 #include "tests/gpu/kernels/draw.h"
@@ -191,7 +192,7 @@ void suite_extremes(struct case_list *list)
     static const int depths[] = {3, 40, 1000};
     for (const gemmd_type *type = types; type < END(types); type++)
         for (const int *k = depths; k < END(depths); k++)
-            for (size_t i = 0; i < sizeof pairs / sizeof *pairs; i++) {
+            for (size_t i = 0; i < COUNT(pairs); i++) {
                 struct test_case test = plain_case(*type, 520, 392, *k);
                 test.contents = (struct contents){pairs[i][0], pairs[i][1], .inputs = INPUTS_ANY};
                 add_each_kind(list, test, false);

@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <string.h>
 
+#include "proto/count.h"
 #include "tests/gpu/harness/report.h"
 #include "tests/gpu/harness/resume.h"
 #include "tests/gpu/harness/session.h"
@@ -47,7 +48,7 @@ static const struct {
               {"contention", suite_contention, true},
               {"merging", suite_merging, true}};
 
-enum { SUITE_COUNT = sizeof suites / sizeof *suites, CASES_MAX = 1 << 20 };
+enum { SUITE_COUNT = COUNT(suites), CASES_MAX = 1 << 20 };
 /* Crashes are slow, so alike cases are skipped after a few. A hang counts as two. */
 enum { CRASHES_PER_GROUP = 2, CRASHES_PER_FAMILY = 10, DETAILS_PER_GROUP = 2, DETAILS_MAX = 40 };
 

@@ -2,6 +2,7 @@
  * running. */
 #include <string.h>
 
+#include "proto/count.h"
 #include "tests/gpu/harness/session.h"
 #include "tests/gpu/kernels/draw.h"
 
@@ -64,7 +65,7 @@ static void add_kernel(const char *kernel, void *context)
     if (!spec_multiplies(&spec) || kernel_fits(kernel, &session.gpu) != GEMMD_OK)
         return;
     bool reached = false;
-    for (size_t i = 0; i < sizeof awkward_shapes / sizeof *awkward_shapes; i++)
+    for (size_t i = 0; i < COUNT(awkward_shapes); i++)
         reached |= add_awkward_case(list, kernel, &spec, &awkward_shapes[i]);
     if (reached)
         return;
