@@ -32,7 +32,8 @@ extern "C" {
     X(GEMMD_ERROR_DISCONNECTED, 12, "disconnected") /* the daemon went away; D is untouched */          \
     X(GEMMD_ERROR_UNDEFINED, 13, "undefined")       /* the daemon went away; D may be partly written */ \
     X(GEMMD_ERROR_TIMEOUT, 14, "timeout")           /* not finished yet */                              \
-    X(GEMMD_ERROR_SYSTEM, 15, "system")             /* a system call or a file failed */
+    X(GEMMD_ERROR_SYSTEM, 15, "system")             /* a system call or a file failed */                \
+    X(GEMMD_ERROR_NOT_READY, 16, "not_ready")       /* kernel_wait_ms ran out; D is untouched */
 
 /* X(enumerator, number, name, bytes) */
 #define GEMMD_TYPES(X)           \
@@ -196,6 +197,9 @@ typedef struct gemmd_gemm {
     int32_t swizzle;
     int32_t max_sms;
     uint64_t flags; /* enum gemmd_gemm_flag */
+    /* The longest wait for kernels to be compiled or loaded, which then goes on. 0: no limit. Not for plans.
+     */
+    int64_t kernel_wait_ms;
 } gemmd_gemm;
 #define GEMMD_GEMM_INIT GEMMD_SCALED_INIT_(gemmd_gemm) /* alpha is 1 */
 

@@ -294,6 +294,7 @@ void preference_write(struct writer *writer, const struct preference *preference
     put_nonzero(writer, "slices", preference->slices);
     put_nonzero(writer, "swizzle", preference->swizzle);
     put_nonzero(writer, "max_sms", preference->max_sms);
+    put_nonzero(writer, "kernel_wait_ms", preference->kernel_wait_ms);
     put_if_true(writer, "ignore_tuning", preference->ignore_tuning);
 }
 
@@ -305,6 +306,7 @@ gemmd_status preference_read(const msgpack_object *map, struct preference *prefe
     TRY(field_int32(map, "slices", 0, INT_MAX, &preference->slices));
     TRY(field_int32(map, "swizzle", 0, INT_MAX, &preference->swizzle));
     TRY(field_int32(map, "max_sms", 0, INT_MAX, &preference->max_sms));
+    TRY(field_int32(map, "kernel_wait_ms", 0, INT_MAX, &preference->kernel_wait_ms));
     return field_bool(map, "ignore_tuning", &preference->ignore_tuning);
 }
 

@@ -112,6 +112,7 @@ gemmd_status move_validate(const struct move *move, int64_t operand_bytes, int64
 struct preference {
     char kernel[KERNEL_NAME_MAX];
     int slices, swizzle, max_sms;
+    int kernel_wait_ms;  /* 0: no limit */
     gemmd_raster raster; /* has the numbers of the planner's enum raster */
     bool ignore_tuning;
 };

@@ -50,9 +50,13 @@ static gemmd_status translate_preference(const gemmd_gemm *gemm, struct preferen
                     (unsigned long long)gemm->flags);
     if (strlen(kernel) >= sizeof preference->kernel)
         return FAIL(GEMMD_ERROR_NOT_FOUND, "no kernel is named '%.64s...'", kernel);
+    if (gemm->kernel_wait_ms < 0 || gemm->kernel_wait_ms > INT32_MAX)
+        return FAIL(GEMMD_ERROR_INVALID, "kernel_wait_ms is %lld, but must be from 0 to %d",
+                    (long long)gemm->kernel_wait_ms, INT32_MAX);
     *preference = (struct preference){.slices = gemm->slices,
                                       .swizzle = gemm->swizzle,
                                       .max_sms = gemm->max_sms,
+                                      .kernel_wait_ms = (int)gemm->kernel_wait_ms,
                                       .raster = gemm->raster,
                                       .ignore_tuning = gemm->flags & GEMMD_IGNORE_TUNING};
     memcpy(preference->kernel, kernel, strlen(kernel) + 1);

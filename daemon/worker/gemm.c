@@ -126,14 +126,28 @@ static gemmd_status check_workspace(const struct routine *routine)
                 routine->kernel, routine->workspace_bytes, most);
 }
 
+/* A product that has started may have written D, so it waits however long it takes. */
+static void await_kernel(struct job *job)
+{
+    stop_compile_clock(job);
+    const int limit_ms = job->quick || !job->pipeline.started ? job->preference.kernel_wait_ms : 0;
+    const double left_ms = limit_ms - job->result.compile_us / 1000;
+    if (limit_ms && left_ms <= 0) {
+        job_check(job, FAIL(GEMMD_ERROR_NOT_READY, "a kernel was not ready within %d ms", limit_ms));
+        return;
+    }
+    if (limit_ms)
+        worker_wake_within((uint64_t)left_ms + 1);
+    job->compiling_since = uv_hrtime();
+    job_park(job);
+}
+
 bool gemm_prepare(struct job *job, const struct problem *part, struct routine *routine)
 {
     const struct wishes wishes = gemm_wishes(job);
     const gemmd_status status = device->prepare(part, &wishes, routine);
     if (status == GEMMD_ERROR_TIMEOUT) {
-        stop_compile_clock(job);
-        job->compiling_since = uv_hrtime();
-        job_park(job);
+        await_kernel(job);
         return false;
     }
     if (!job_check(job, status == GEMMD_OK ? check_workspace(routine) : status))

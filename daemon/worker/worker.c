@@ -23,7 +23,7 @@ enum {
 struct worker worker;
 
 static uv_idle_t poller;
-static uv_timer_t housekeeper;
+static uv_timer_t housekeeper, waker;
 static uint64_t stirred_at;
 static int64_t device_total;
 static bool ready;
@@ -91,6 +91,18 @@ void worker_keep_house(void)
 {
     if (!uv_is_active((uv_handle_t *)&housekeeper))
         uv_timer_start(&housekeeper, on_housekeeping, HOUSEKEEPING_MILLISECONDS, HOUSEKEEPING_MILLISECONDS);
+}
+
+static void on_wake(uv_timer_t *timer)
+{
+    (void)timer;
+    jobs_wake();
+}
+
+void worker_wake_within(uint64_t milliseconds)
+{
+    if (!uv_is_active((uv_handle_t *)&waker) || uv_timer_get_due_in(&waker) > milliseconds)
+        uv_timer_start(&waker, on_wake, milliseconds, 0);
 }
 
 static void try_to_get_ready(void)
@@ -195,6 +207,7 @@ int worker_main(void)
     }
     uv_idle_init(worker.loop, &poller);
     uv_timer_init(worker.loop, &housekeeper);
+    uv_timer_init(worker.loop, &waker);
     if (peer_open(worker.loop, LINK_FD, &events, NULL, &worker.link) != GEMMD_OK) {
         log_error("%s", error_message());
         return EXIT_FAILURE;

@@ -39,6 +39,8 @@ static inline const struct limits *limits(void)
 void worker_stir(void);
 /* Has idle memory and waiting jobs looked at once a second, until none are left. */
 void worker_keep_house(void);
+/* Parked jobs are resumed by then. One that parks again must ask again. */
+void worker_wake_within(uint64_t milliseconds);
 /* A kernel has been loaded, or has failed. */
 void worker_kernel_arrived(void);
 

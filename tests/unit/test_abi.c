@@ -32,7 +32,8 @@ static void members_keep_their_places(void **state)
         AT(gemmd_gemm, alpha, 488), AT(gemmd_gemm, beta, 496), AT(gemmd_gemm, alpha_imag, 504),
         AT(gemmd_gemm, beta_imag, 512), AT(gemmd_gemm, activation, 520), AT(gemmd_gemm, precision, 524),
         AT(gemmd_gemm, kernel, 528), AT(gemmd_gemm, slices, 536), AT(gemmd_gemm, raster, 540),
-        AT(gemmd_gemm, swizzle, 544), AT(gemmd_gemm, max_sms, 548), AT(gemmd_gemm, flags, 552);
+        AT(gemmd_gemm, swizzle, 544), AT(gemmd_gemm, max_sms, 548), AT(gemmd_gemm, flags, 552),
+        AT(gemmd_gemm, kernel_wait_ms, 560);
     AT(gemmd_result, device, 8), AT(gemmd_result, kernel, 136), AT(gemmd_result, cache, 264),
         AT(gemmd_result, merged, 268), AT(gemmd_result, staging_us, 272), AT(gemmd_result, queue_us, 280),
         AT(gemmd_result, compile_us, 288), AT(gemmd_result, upload_us, 296),
@@ -65,7 +66,8 @@ static void enumerators_keep_their_numbers(void **state)
     IN_ORDER(0, GEMMD_OK, GEMMD_ERROR_INVALID, GEMMD_ERROR_UNSUPPORTED, GEMMD_ERROR_NO_DAEMON,
              GEMMD_ERROR_PROTOCOL, GEMMD_ERROR_LIMIT, GEMMD_ERROR_NO_MEMORY, GEMMD_ERROR_NOT_FOUND,
              GEMMD_ERROR_EXISTS, GEMMD_ERROR_DENIED, GEMMD_ERROR_COMPILE, GEMMD_ERROR_DEVICE,
-             GEMMD_ERROR_DISCONNECTED, GEMMD_ERROR_UNDEFINED, GEMMD_ERROR_TIMEOUT, GEMMD_ERROR_SYSTEM);
+             GEMMD_ERROR_DISCONNECTED, GEMMD_ERROR_UNDEFINED, GEMMD_ERROR_TIMEOUT, GEMMD_ERROR_SYSTEM,
+             GEMMD_ERROR_NOT_READY);
     IN_ORDER(0, GEMMD_TYPE_DEFAULT, GEMMD_F16, GEMMD_BF16, GEMMD_F32, GEMMD_F64, GEMMD_CF32, GEMMD_CF64,
              GEMMD_E4M3, GEMMD_E5M2, GEMMD_S8, GEMMD_S32);
     IN_ORDER(0, GEMMD_ROW_MAJOR, GEMMD_COLUMN_MAJOR);
@@ -94,9 +96,9 @@ static void enumerators_keep_their_numbers(void **state)
 static void names_on_the_wire_keep_their_spelling(void **state)
 {
     (void)state;
-    NAMES(status_name, 16,
+    NAMES(status_name, 17,
           "ok invalid unsupported no_daemon protocol limit no_memory not_found exists denied compile device "
-          "disconnected undefined timeout system");
+          "disconnected undefined timeout system not_ready");
     NAMES(dtype_name, 11, "unknown f16 bf16 f32 f64 cf32 cf64 e4m3 e5m2 s8 s32");
     NAMES(operand_key, 7, "a b c d bias scale_a scale_b");
     NAMES(activation_name, 5, "none relu silu gelu gelu_tanh");

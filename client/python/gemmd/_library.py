@@ -92,6 +92,7 @@ class Gemm(_Sized):
         swizzle=c_int32,
         max_sms=c_int32,
         flags=c_uint64,
+        kernel_wait_ms=c_int64,
     )
 
 
