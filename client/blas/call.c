@@ -88,7 +88,7 @@ static gemmd_operand operand_of(const struct call *call, const void *data, char 
 }
 
 /* alpha A B, with nowhere to go yet. */
-static gemmd_gemm product_of(const struct call *call)
+static gemmd_gemm product_of(const struct call *call, int kernel_wait_ms)
 {
     const struct scalar alpha = scalar_of(call->alpha, call->type);
     return (gemmd_gemm){.size = sizeof(gemmd_gemm),
@@ -98,13 +98,15 @@ static gemmd_gemm product_of(const struct call *call)
                         .a = operand_of(call, call->a, call->trans_a, call->lda),
                         .b = operand_of(call, call->b, call->trans_b, call->ldb),
                         .alpha = alpha.real,
-                        .alpha_imag = alpha.imaginary};
+                        .alpha_imag = alpha.imaginary,
+                        .kernel_wait_ms = kernel_wait_ms};
 }
 
-static gemmd_status offload_gemm(const struct call *call, gemmd_client *client, gemmd_result *result)
+static gemmd_status offload_gemm(const struct call *call, gemmd_client *client, int kernel_wait_ms,
+                                 gemmd_result *result)
 {
     const struct scalar beta = scalar_of(call->beta, call->type);
-    gemmd_gemm gemm = product_of(call);
+    gemmd_gemm gemm = product_of(call, kernel_wait_ms);
     gemm.d = operand_of(call, call->c, 'N', call->ldc);
     /* With beta 0 a second attempt does not read C, so a half-written one does no harm. */
     if (!equals(beta, 0)) {
@@ -137,13 +139,14 @@ static void add_triangle(const struct call *call, const void *product)
 }
 
 /* The other triangle of C is not ours to read or write, so the whole product goes to a buffer. */
-static gemmd_status offload_syrk(const struct call *call, gemmd_client *client, gemmd_result *result)
+static gemmd_status offload_syrk(const struct call *call, gemmd_client *client, int kernel_wait_ms,
+                                 gemmd_result *result)
 {
     void *product =
         reallocarray(NULL, (size_t)call->n + 1, ((size_t)call->n + 1) * gemmd_type_bytes(call->type));
     if (!product)
         return GEMMD_ERROR_NO_MEMORY;
-    gemmd_gemm gemm = product_of(call);
+    gemmd_gemm gemm = product_of(call, kernel_wait_ms);
     gemm.d = operand_of(call, product, 'N', 0);
     const gemmd_status status = gemmd_multiply(client, &gemm, result);
     if (status == GEMMD_OK)
@@ -152,11 +155,12 @@ static gemmd_status offload_syrk(const struct call *call, gemmd_client *client, 
     return status;
 }
 
-gemmd_status call_offload(const struct call *call, gemmd_client *client, gemmd_result *result)
+gemmd_status call_offload(const struct call *call, gemmd_client *client, int kernel_wait_ms,
+                          gemmd_result *result)
 {
     struct call sent = *call;
     /* The reference leaves C alone here, down to the sign of a zero. */
     if (only_scales(call) && equals(scalar_of(call->beta, call->type), 1))
         sent.m = sent.n = 0;
-    return (call->triangle ? offload_syrk : offload_gemm)(&sent, client, result);
+    return (call->triangle ? offload_syrk : offload_gemm)(&sent, client, kernel_wait_ms, result);
 }

@@ -30,6 +30,7 @@ double call_flops(const struct call *call);
 double call_bytes(const struct call *call);
 
 /* After a failure, the call can still be made some other way. */
-gemmd_status call_offload(const struct call *call, gemmd_client *client, gemmd_result *result);
+gemmd_status call_offload(const struct call *call, gemmd_client *client, int kernel_wait_ms,
+                          gemmd_result *result);
 
 #endif

@@ -10,6 +10,7 @@
 #include <time.h>
 
 #include "client/blas/cost.h"
+#include "client/lib/autostart.h"
 
 /* After a failure the daemon is left alone for twice the time that was lost, and twice as long again for each
  * further failure in a row, within these limits. */
@@ -51,7 +52,7 @@ static bool is_blank(const char *text)
 static bool wants_log(void)
 {
     const char *text = getenv("GEMMD_BLAS_LOG");
-    return !is_blank(text) && strcmp(text, "0") != 0;
+    return !is_blank(text) && !means_off(text);
 }
 
 static void read_min_flops(const char *text)
@@ -72,6 +73,7 @@ static void start_child(void)
 {
     connecting = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     offloaded = kept = 0;
+    cost_start_child();
 }
 
 static void configure(void)
@@ -145,15 +147,17 @@ static bool try_daemon(const struct call *call)
         return false;
     gemmd_result result = GEMMD_RESULT_INIT;
     const double began = now();
-    const gemmd_status status = call_offload(call, client, &result);
-    if (status != GEMMD_OK) {
+    const int kernel_wait_ms = settings.automatic ? cost_kernel_wait_ms(call) : 0;
+    const gemmd_status status = call_offload(call, client, kernel_wait_ms, &result);
+    if (status == GEMMD_ERROR_NOT_READY) {
+        cost_observe_refusal(call, now() - began);
+    } else if (status != GEMMD_OK) {
         note_failure(status, began);
-        return false;
+    } else {
+        failures = 0;
+        cost_observe(call, SIDE_DAEMON, now() - began - result.compile_us * 1e-6);
     }
-    failures = 0;
-    if (result.cache != GEMMD_CACHE_MISS)
-        cost_observe(call, SIDE_DAEMON, now() - began);
-    return true;
+    return status == GEMMD_OK;
 }
 
 bool route_offload(const struct call *call, struct local_call *local)

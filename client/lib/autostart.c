@@ -35,7 +35,7 @@ static const char *const kept_variables[] = {"PATH=",
                                              ARCH_VARIABLE};
 enum { KEPT_COUNT = COUNT(kept_variables) };
 
-static bool means_off(const char *setting)
+bool means_off(const char *setting)
 {
     static const char *const words[] = {"0", "off", "no", "false"};
     setting += strspn(setting, BLANKS);

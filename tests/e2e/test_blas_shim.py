@@ -7,7 +7,7 @@ import pytest
 
 from support import BUILD, run, wait_until
 from support.blas import SHIM, counts, preloaded
-from support.fake_gpus import CRASH
+from support.fake_gpus import CRASH, HANG
 from support.interpreter import Python
 
 PRODUCTS = """
@@ -21,6 +21,9 @@ def right(n=40, seed=0):
     a, b, c = matrices(n, seed)
     expected = np.einsum("ik,kj->ij", a, b) + 2 * c
     return bool((scipy.linalg.blas.dgemm(1, a, b, beta=2, c=c, overwrite_c=True) == expected).all())
+
+def counts_to(n):
+    return all([(np.ones((n, n)) @ np.ones((n, n)) == n).all() for _ in range(1 + 10**8 // n**3)])
 
 def adds_once(n):
     a, c = np.ones((n, 4), order="F"), np.ones((n, n), order="F")
@@ -51,6 +54,7 @@ def ignores_what_it_must():
     without_c, without_a = gemm(1, a, b, beta=0, c=nan), gemm(0, nan, nan, beta=2, c=c)
     return bool(np.isfinite(without_c).all() and (without_a == 2 * c).all())
 """
+ONE_CORE = "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
 
 
 def warnings(python):
@@ -89,13 +93,28 @@ def test_a_cpu_device_gets_only_what_the_user_sends_it(cpu_daemon, min_flops, ex
     assert (f'ignoring GEMMD_BLAS_MIN_FLOPS="{min_flops}"' in python.stderr) == (min_flops in ("lots", "-1"))
 
 
-def test_a_gpu_gets_large_calls_with_no_configuration(start_daemon, fake_gpus, shared_cache):
-    daemon = start_daemon(gpus=fake_gpus("9.0", arithmetic=False), cache=shared_cache)
-    source = PRODUCTS + "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
-    with Python(source, preloaded(daemon, None)) as python:
-        assert python("right(50)")
-        python("np.dot(*matrices(600)[:2]).shape")
-    assert counts(python.stderr) == [(1, 1)]
+@pytest.mark.parametrize("n", [200, 1000])
+def test_a_gpu_gets_calls_with_no_configuration_but_none_waits_for_a_kernel(
+    start_daemon, fake_gpus, shared_cache, n
+):
+    gpus = fake_gpus("9.0", arithmetic=False)
+    daemon = start_daemon(gpus=gpus, cache=shared_cache)
+    wait_until(lambda: daemon.json("status")["devices"][0]["state"] == "ready", "the GPU")
+    loading = gpus.fail("cuModuleLoad*", HANG)
+    with Python(PRODUCTS + ONE_CORE, {**preloaded(daemon, None), "OPENBLAS_NUM_THREADS": 1}) as python:
+        wait_until(lambda: python(f"counts_to({n})") and loading.fired, "a kernel to be asked for")
+        assert python(f"counts_to({n})") and not gpus.events("launch")
+        gpus.heal()
+        wait_until(lambda: (python(f"counts_to({n})"), gpus.events("launch"))[1], "an offloaded call")
+    [(offloaded, local)] = counts(python.stderr)
+    assert offloaded >= 1 and local >= 2 and warnings(python) == 0
+
+
+@pytest.mark.parametrize(
+    ("setting", "logs"), [("yes", True), ("0", False), (" Off", False), ("false", False)]
+)
+def test_the_log_can_be_switched_off(setting, logs):
+    assert ("offloaded" in run("true", env={"LD_PRELOAD": SHIM, "GEMMD_BLAS_LOG": setting}).stderr) == logs
 
 
 def test_it_warns_once_without_a_daemon_and_finds_one_that_comes_back(start_daemon):

@@ -1,3 +1,4 @@
+#include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -9,49 +10,109 @@
 
 enum { CALLS = 20000 };
 
-/* What is learnt is kept by size, so each test has a size of its own. */
-static struct call cube(int64_t n)
+struct machine {
+    double seconds[2];
+    double change_seconds; /* added to the first call after a change of side */
+    double compile_seconds;
+};
+
+/* What is learnt is kept by type and size, so each test has its own. */
+static struct call cube(gemmd_type type, int64_t n)
 {
     static const double one = 1, zero = 0;
-    return (struct call){.type = GEMMD_F64, .m = n, .n = n, .k = n, .alpha = &one, .beta = &zero};
+    static const float narrow_one = 1;
+    const void *alpha = type == GEMMD_F32 ? (const void *)&narrow_one : &one;
+    return (struct call){.type = type, .m = n, .n = n, .k = n, .alpha = alpha, .beta = &zero};
 }
 
 /* The time that many calls take, over the time that the quicker side alone would. */
-static double regret(struct call call, double local_seconds, double daemon_seconds)
+static double regret(struct call call, struct machine machine, int calls)
 {
-    double total = 0;
-    for (int i = 0; i < CALLS; i++) {
-        const enum side side = cost_choose(&call);
-        const double seconds = side == SIDE_LOCAL ? local_seconds : daemon_seconds;
+    double total = 0, ready_at = INFINITY;
+    enum side latest = SIDE_DAEMON;
+    for (int i = 0; i < calls; i++) {
+        enum side side = cost_choose(&call);
+        if (side == SIDE_DAEMON) {
+            ready_at = fmin(ready_at, total + machine.compile_seconds);
+            const double wait = cost_kernel_wait_ms(&call) * 1e-3;
+            if (wait > 0 && total + wait < ready_at) {
+                cost_observe_refusal(&call, wait);
+                total += wait;
+                side = SIDE_LOCAL;
+            } else {
+                total = fmax(total, ready_at);
+            }
+        }
+        const double seconds = machine.seconds[side] + (side != latest ? machine.change_seconds : 0);
         cost_observe(&call, side, seconds);
         total += seconds;
+        latest = side;
     }
-    return total / CALLS / (local_seconds < daemon_seconds ? local_seconds : daemon_seconds);
+    return total / calls / fmin(machine.seconds[SIDE_LOCAL], machine.seconds[SIDE_DAEMON]);
+}
+
+static double steady_regret(struct call call, double local_seconds, double daemon_seconds)
+{
+    return regret(call, (struct machine){.seconds = {local_seconds, daemon_seconds}}, CALLS);
 }
 
 static void a_slow_host_blas_loses_even_modest_calls(void **state)
 {
     (void)state;
-    assert_true(regret(cube(130), 2e-3, 1e-4) < 1.06);
+    assert_true(steady_regret(cube(GEMMD_F64, 130), 2e-3, 1e-4) < 1.04);
 }
 
 static void a_slow_gpu_loses_even_large_calls(void **state)
 {
     (void)state;
-    assert_true(regret(cube(8192), 2, 10) < 1.06);
+    assert_true(steady_regret(cube(GEMMD_F64, 8192), 2, 10) < 1.04);
 }
 
-static void a_busy_spell_is_not_held_against_the_daemon(void **state)
+static void a_busy_spell_is_held_against_neither_side(void **state)
 {
     (void)state;
-    assert_true(regret(cube(2048), 0.04, 0.1) < 1.06);
-    assert_true(regret(cube(2048), 0.04, 0.02) < 1.06);
+    const struct call large = cube(GEMMD_F64, 2048), small = cube(GEMMD_F64, 200);
+    assert_true(steady_regret(large, 0.04, 0.1) < 1.04);
+    assert_true(steady_regret(large, 0.04, 0.02) < 1.15);
+    assert_true(steady_regret(large, 0.04, 0.02) < 1.04);
+    regret(small, (struct machine){.seconds = {1e-4, 2e-4}}, 100);
+    regret(small, (struct machine){.seconds = {1e-2, 2e-4}}, 40);
+    assert_true(steady_regret(small, 1e-4, 2e-4) < 1.04);
+}
+
+static void cold_kernels_and_costly_changes_slow_no_size(void **state)
+{
+    (void)state;
+    for (int64_t n = 128; n <= 8192; n += n / 2) {
+        const struct call call = cube(GEMMD_F32, n);
+        const double local = call_flops(&call) / 100e9;
+        const struct machine machine = {{local, 3 * local}, .change_seconds = 0.01, .compile_seconds = 0.5};
+        assert_true(regret(call, machine, (int)fmax(2 / local, 200)) < 1.06);
+    }
+}
+
+static void a_few_small_calls_never_meet_the_daemon(void **state)
+{
+    (void)state;
+    const struct call call = cube(GEMMD_F64, 165);
+    for (int i = 0; i < 100; i++) {
+        assert_int_equal(cost_choose(&call), SIDE_LOCAL);
+        cost_observe(&call, SIDE_LOCAL, i == 0 ? 0.015 : 60e-6);
+    }
+}
+
+static void a_huge_call_goes_at_once_and_waits_for_its_kernel(void **state)
+{
+    (void)state;
+    const struct call call = cube(GEMMD_F64, 65536);
+    assert_int_equal(cost_choose(&call), SIDE_DAEMON);
+    assert_int_equal(cost_kernel_wait_ms(&call), 0);
 }
 
 static void a_thin_product_stays_on_the_host(void **state)
 {
     (void)state;
-    struct call call = cube(16384);
+    struct call call = cube(GEMMD_F64, 16384);
     call.m = 1;
     assert_int_equal(cost_choose(&call), SIDE_LOCAL);
 }
@@ -61,7 +122,10 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_slow_host_blas_loses_even_modest_calls),
         cmocka_unit_test(a_slow_gpu_loses_even_large_calls),
-        cmocka_unit_test(a_busy_spell_is_not_held_against_the_daemon),
+        cmocka_unit_test(a_busy_spell_is_held_against_neither_side),
+        cmocka_unit_test(cold_kernels_and_costly_changes_slow_no_size),
+        cmocka_unit_test(a_few_small_calls_never_meet_the_daemon),
+        cmocka_unit_test(a_huge_call_goes_at_once_and_waits_for_its_kernel),
         cmocka_unit_test(a_thin_product_stays_on_the_host),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
