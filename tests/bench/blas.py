@@ -1,15 +1,16 @@
 """The BLAS shim against the host's own BLAS and against NVBLAS. Run with tests/ on PYTHONPATH.
 
-Contenders are separate processes that take shuffled turns. Every result is checked before it is timed.
+docs/blas.md gives the method.
 """
 
 import argparse
 import contextlib
 import os
 import random
+import signal
 import statistics
 import tempfile
-import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from support.blas import SHIM
@@ -18,8 +19,8 @@ from support.interpreter import Python
 
 SIZES = "8,16,32,64,128,192,256,384,512,768,1024,2048,4096"
 OPENBLAS = "libopenblas.so.0"
-# OpenBLAS's threads spin for a while after a call, and would take cores from the next contender.
-SETTLE_SECONDS = 0.04
+TYPES = ("float64", "float32")
+WARM_UP_SECONDS, LEAD_IN_SECONDS, TURN_SECONDS = 0.1, 0.005, 0.015
 
 CONTENDER = """
 import ctypes, time
@@ -31,34 +32,69 @@ def fortran_dgemm(a, b, out):
     ctypes.CDLL(None).dgemm_(b"N", b"N", n, n, n, one, b, n, a, n, zero, out, n)
 
 def prepare(n, dtype, through_numpy):
-    global product
+    global product, is_right
     a, b = np.random.default_rng(n).random((2, n, n), dtype)
     out = np.empty_like(a)
     product = (lambda: np.matmul(a, b, out)) if through_numpy else (lambda: fortran_dgemm(a, b, out))
-    product()
+    out.fill(0)
     x = np.random.default_rng(0).random(n)
     rows = lambda matrix, vector: np.einsum("ij,j->i", matrix, vector)
-    return bool(np.allclose(rows(out, x), rows(a, rows(b, x)), rtol=64 * np.finfo(dtype).eps + 1e-12, atol=0))
+    tolerance = 64 * np.finfo(dtype).eps + 1e-12
+    is_right = lambda: bool(np.allclose(rows(out, x), rows(a, rows(b, x)), rtol=tolerance, atol=0))
 
-def turn(seconds):
+def mean_time(seconds):
     calls, began = 0, time.perf_counter()
-    while (elapsed := time.perf_counter() - began) < seconds:
+    while (elapsed := time.perf_counter() - began) < seconds or not calls:
         product()
         calls += 1
     return elapsed / calls
+
+def turn(lead_in, seconds):
+    # A call that outlasts a whole turn needs no lead-in.
+    first = mean_time(lead_in)
+    return first if first > 2 * seconds else mean_time(seconds)
 """
+
+
+def alone(contender, expression):
+    """OpenBLAS's threads spin for 0.1 s after a call, so a contender is stopped between its turns."""
+    contender.send_signal(signal.SIGCONT)
+    answer = contender(expression)
+    contender.send_signal(signal.SIGSTOP)
+    return answer
 
 
 def race(contenders, n, dtype, through_numpy, rounds):
     """The median time of each, in seconds."""
     times = {contender: [] for contender in contenders}
     for contender in contenders:
-        assert contender(f"prepare({n}, {dtype!r}, {through_numpy})"), f"a wrong {dtype} product at {n}"
+        contender(f"prepare({n}, {dtype!r}, {through_numpy})")
+        contender.send_signal(signal.SIGSTOP)
+    for contender in contenders:
+        alone(contender, f"mean_time({WARM_UP_SECONDS})")
     for _ in range(rounds):
         for contender in random.sample(contenders, len(contenders)):
-            time.sleep(SETTLE_SECONDS * (n > 32))
-            times[contender].append(contender("turn(0.02)"))
+            times[contender].append(alone(contender, f"turn({LEAD_IN_SECONDS}, {TURN_SECONDS})"))
+    for contender in contenders:
+        contender.send_signal(signal.SIGCONT)
+        assert contender("is_right()"), f"a wrong {dtype} product at {n}"
     return [statistics.median(times[contender]) for contender in contenders]
+
+
+def load_kernels(daemon, sizes):
+    """From other processes, as on a node that has seen these sizes. The contenders learn nothing from it."""
+
+    def offload_each(work):
+        forced = {"LD_PRELOAD": f"{SHIM} {OPENBLAS}", "GEMMD_BLAS_MIN_FLOPS": 0, "OPENBLAS_NUM_THREADS": 1}
+        some_sizes, dtype, through_numpy = work
+        with Python(CONTENDER, {**forced, **daemon.client_env}) as python:
+            for n in some_sizes:
+                python(f"prepare({n}, {dtype!r}, {through_numpy}) or product() is None")
+
+    shares = [(sizes[first::4], dtype, True) for dtype in TYPES for first in range(min(4, len(sizes)))]
+    shares.append(([max(sizes)], "float64", False))
+    with ThreadPoolExecutor(len(shares)) as pool:
+        list(pool.map(offload_each, shares))
 
 
 def report(work, rival, theirs, ours, target):
@@ -69,12 +105,12 @@ def report(work, rival, theirs, ours, target):
 
 def race_numpy(daemon, sizes, rounds):
     with (
-        Python(CONTENDER, {}) as alone,
+        Python(CONTENDER, {}) as plain,
         Python(CONTENDER, {"LD_PRELOAD": SHIM, **daemon.client_env}) as shimmed,
     ):
-        for dtype in ("float64", "float32"):
+        for dtype in TYPES:
             for n in sizes:
-                times = race([alone, shimmed], n, dtype, True, rounds)
+                times = race([plain, shimmed], n, dtype, True, rounds)
                 report(f"NumPy {dtype} {n}³", "no shim", *times, 6 if n == 4096 else 1 / 1.1)
 
 
@@ -94,13 +130,14 @@ def race_nvblas(daemon, n, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", default=SIZES, type=lambda text: [int(n) for n in text.split(",")])
-    parser.add_argument("--rounds", default=5, type=int)
+    parser.add_argument("--rounds", default=7, type=int)
     parser.add_argument("--devices", default="gpu")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         daemon = Daemon(Path(folder), devices=options.devices)
         with contextlib.closing(daemon.start()):
             daemon.worker_pids()
+            load_kernels(daemon, options.sizes)
             print(
                 "| Work | Rival | Rival, µs | With the shim, µs | Ratio | Target |\n|---|---|---|---|---|---|"
             )
