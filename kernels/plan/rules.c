@@ -36,7 +36,8 @@ static int registers_per_thread(const struct geometry *g)
 static int spare_registers(const struct kernel_spec *spec, const struct geometry *g)
 {
     const bool wgmma = spec->family == FAMILY_SM90 && dtype_bytes(g->stored) <= 4;
-    const int working = wgmma ? 40 : (int)smaller(100, 48 + g->accumulators / 2);
+    const bool deep_fragments = spec->family == FAMILY_SM90 && g->stored == GEMMD_F64;
+    const int working = wgmma ? 40 : (int)smaller(100, (deep_fragments ? 56 : 48) + g->accumulators / 2);
     return registers_per_thread(g) - g->accumulators - working;
 }
 
