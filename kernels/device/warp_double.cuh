@@ -25,14 +25,17 @@ struct Warp {
 
     METHOD void load(const u8 *stage, int slice)
     {
-        const int k = 4 * slice + threadIdx.x % 4;
+        // Offsets are linear. Hiding the lane's own keeps the rest as constants, instead of a register each.
+        const int k = threadIdx.x % 4;
+        u32 x_at = offset<XTile, X_K_MAJOR>(row, k), y_at = offset<YTile, Y_K_MAJOR>(column, k);
+        asm("" : "+r"(x_at), "+r"(y_at));
 #pragma unroll
         for (int i = 0; i < 2 * FRAGMENTS_M; i++)
-            load_element(x[slice % 2][i].at[0], stage + offset<XTile, X_K_MAJOR>(row + 8 * i, k));
+            load_element(x[slice % 2][i].at[0], stage + x_at + offset<XTile, X_K_MAJOR>(8 * i, 4 * slice));
 #pragma unroll
         for (int j = 0; j < FRAGMENTS_N; j++)
             load_element(y[slice % 2][j].at[0],
-                         stage + XTile::BYTES + offset<YTile, Y_K_MAJOR>(column + 8 * j, k));
+                         stage + XTile::BYTES + y_at + offset<YTile, Y_K_MAJOR>(8 * j, 4 * slice));
     }
 
     METHOD void multiply(Sums &sums, int slice) const
