@@ -52,8 +52,10 @@ INLINE void accumulate(const gemm_params &p, const work &work, Sum *sums)
     if (step < work.step_end) {
         const int k = step * TILE_K + lane_k;
 #pragma unroll
-        for (int i = 0; i < LINES; i++)
+        for (int i = 0; i < LINES; i++) {
             lines[i].gather<SIZE>(from[i] + k, SIZE, p.k - k);
+            __syncwarp(); // or ptxas starts more loads than it has registers for
+        }
         multiply_step(sums, lines);
     }
 }
