@@ -1,9 +1,10 @@
-"""A wheel built from the source distribution, installed and used away from the checkout."""
+"""The Python package, installed by git URL and used away from the checkout."""
 
 import json
 import os
 import shutil
 import sys
+import tarfile
 
 import pytest
 
@@ -12,43 +13,37 @@ from support import ROOT, run
 PRODUCT = "import gemmd, numpy; print(gemmd.matmul(numpy.ones((2, 3)), numpy.ones(3)), gemmd.__file__)"
 
 
-def build_wheel(folder):
-    """From a copy, so that nothing is left in the checkout."""
-    source = folder / "source"
-    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "build-*", "tests", "shared"))
-    run(sys.executable, "-c", "from setuptools import build_meta; build_meta.build_sdist('..')", cwd=source)
-    shutil.rmtree(source)
-    run("tar", "-xf", next(folder.glob("*.tar.gz")), cwd=folder)
-    pip = (
-        sys.executable,
-        "-m",
-        "pip",
-        "wheel",
-        "--no-build-isolation",
-        "--no-deps",
-        "--no-index",
-        "-w",
-        folder,
+@pytest.fixture
+def repository(tmp_path):
+    """A copy of the working tree, committed, so that the checkout needs no history and is left alone."""
+    source = tmp_path / "source"
+    left_out = shutil.ignore_patterns(".git", ".deps", ".*_cache", "build", "build-*", "tests", "shared")
+    shutil.copytree(ROOT, source, ignore=left_out)
+    git = "git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@localhost"
+    for words in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--no-verify", "-m", "Copy"]):
+        run(*git, *words)
+    return source
+
+
+def test_the_source_distribution_has_all_that_make_reads(repository):
+    build = "from setuptools import build_meta; build_meta.build_sdist('..')"
+    run(sys.executable, "-c", build, cwd=repository)
+    with tarfile.open(next(repository.parent.glob("*.tar.gz"))) as archive:
+        packed = {name.partition("/")[2] for name in archive.getnames()}
+    needed = run(
+        "git", "ls-files", "Makefile", "cache", "client", "daemon", "kernels", "mk", "proto", cwd=repository
     )
-    settings = {"CFLAGS": "-O0", "MAKEFLAGS": None, "DEPS": ROOT / ".deps"}  # cuda.h, if there is no toolkit
-    run(*pip, next(folder.glob("gemmd-*/")), env=settings, timeout=280)
-    return next(folder.glob("gemmd-*-py3-none-linux_*.whl"))
+    assert packed >= set(needed.stdout.split()) > {"Makefile"}
 
 
 @pytest.mark.skipif(os.path.exists("/run/gemmd/gemmd.sock"), reason="the system's daemon would serve")
-def test_the_wheel_brings_its_own_daemon_and_kctl(tmp_path, start_daemon):
+def test_a_clone_brings_its_own_daemon_and_kctl(repository, tmp_path, start_daemon):
     site, home = tmp_path / "site", start_daemon(start=False).folder
-    run(
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--no-deps",
-        "--no-index",
-        "--target",
-        site,
-        build_wheel(tmp_path),
-    )
+    pip = sys.executable, "-m", "pip", "install", "--no-build-isolation", "--no-deps", "--no-index"
+    settings = {"CFLAGS": "-O0", "MAKEFLAGS": None, "DEPS": ROOT / ".deps"}  # cuda.h, if there is no toolkit
+    run(*pip, "--target", site, f"git+{repository.as_uri()}", env=settings, timeout=280)
+    shutil.rmtree(repository)
+    assert "Tag: py3-none-linux_" in next(site.glob("gemmd-*.dist-info/WHEEL")).read_text()
     unset = dict.fromkeys(
         ["GEMMD_BUILD", "GEMMD_SOCKET", "GEMMD_AUTOSTART", "XDG_CACHE_HOME", "XDG_CONFIG_HOME"]
     )
