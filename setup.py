@@ -30,7 +30,7 @@ def make() -> Path:
             break
     targets = [str(build / program) for program in PROGRAMS]
     if not shutil.which("make") or subprocess.run([*command, *targets], cwd=ROOT).returncode:
-        sys.exit("gemmd's programs did not build. docs/python.md lists the system packages that they need.")
+        sys.exit("gemmd's programs did not build. docs/install.md lists the system packages that they need.")
     return ROOT / build
 
 
