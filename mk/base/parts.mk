@@ -16,7 +16,8 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(call sources,$(1)))
 with_used = $(foreach part,$(1),$(part) $(call with_used,$(uses.$(part))))
 archives = $(patsubst %,$(BUILD)/obj/%.a,$(sort $(call with_used,$(1))))
 
-$(BUILD)/obj/%.o: %.c $(BUILD)/obj/flags
+# The compiler takes <gemmd.h> for a system header, and so leaves it out of the dependencies.
+$(BUILD)/obj/%.o: %.c $(BUILD)/obj/flags proto/gemmd.h
 	$(COMPILE)
 
 $(BUILD)/obj/%.a: $$(filter-out $(BUILD)/obj/$$*/main.o,$$(call objects,$$*)) $(BUILD)/obj/%.members
