@@ -8,8 +8,3 @@ $(BUILD)/tests/matrix: $(call objects,tests/matrix) $(call archives,kernels/jit)
 .PHONY: matrix
 matrix: $(BUILD)/tests/matrix
 	$< $(MATRIX) $(wildcard .deps/nvrtc/*)
-
-.PHONY: bench bench-cold
-bench: bench-cold
-bench-cold: all
-	GEMMD_BUILD=$(BUILD) PYTHONPATH=tests $(BENCH_PYTHON) tests/bench/cold.py
