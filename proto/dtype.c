@@ -65,21 +65,21 @@ gemmd_status dtype_parse(const char *name, gemmd_type *type)
     PARSE(type_names, "type", name, type);
 }
 
-static bool is_fp8(gemmd_type type)
+bool dtype_is_fp8(gemmd_type type)
 {
     return type == GEMMD_E4M3 || type == GEMMD_E5M2;
 }
 
 gemmd_type dtype_default_output(gemmd_type input)
 {
-    if (is_fp8(input))
+    if (dtype_is_fp8(input))
         return GEMMD_BF16;
     return input == GEMMD_S8 ? GEMMD_S32 : input;
 }
 
 gemmd_type dtype_accumulator(gemmd_type input)
 {
-    if (input == GEMMD_F16 || input == GEMMD_BF16 || is_fp8(input))
+    if (input == GEMMD_F16 || input == GEMMD_BF16 || dtype_is_fp8(input))
         return GEMMD_F32;
     return input == GEMMD_S8 ? GEMMD_S32 : input;
 }
@@ -89,7 +89,7 @@ bool dtype_can_output(gemmd_type input, gemmd_type output)
     if (dtype_accumulator(input) == GEMMD_F32)
         return dtype_accumulator(output) == GEMMD_F32;
     if (input == GEMMD_S8)
-        return output == GEMMD_S32 || (dtype_accumulator(output) == GEMMD_F32 && !is_fp8(output));
+        return output == GEMMD_S32 || (dtype_accumulator(output) == GEMMD_F32 && !dtype_is_fp8(output));
     return dtype_bytes(input) > 0 && (output == input || (input == GEMMD_F64 && output == GEMMD_F32));
 }
 

@@ -9,6 +9,7 @@
 int dtype_bytes(gemmd_type type);        /* 0 for an unknown type */
 const char *dtype_name(gemmd_type type); /* "unknown" for an unknown type */
 bool dtype_is_complex(gemmd_type type);
+bool dtype_is_fp8(gemmd_type type);
 gemmd_status dtype_parse(const char *name, gemmd_type *type);
 
 /* D's type when none is asked for. */

@@ -10,6 +10,9 @@
 enum { STEPS_TO_ADD_A_PART = 3, PARTS_MAX = 16 };
 /* Under this k, the parts that a split product drops would take up too much of SGEMM's error bound. */
 enum { SPLIT_K_MIN = 32 };
+/* A block's prefetch keeps memory busy between two launches. Much more than this delays its first loads, and
+ * so does any prefetch of an operand that blocks share. */
+enum { PREFETCHED_LINES = 192 };
 
 int max_blocks_for(const struct gpu *gpu, int max_sms)
 {
@@ -28,8 +31,11 @@ static struct source source_of(const struct arrangement *a, enum operand_id id, 
                          side.batch_stride * size % 16 == 0;
     const bool usable = a->geometry.form == FORM_COPY && (step == 1 || length == 1) &&
                         (aligned || a->spec.family == FAMILY_SKINNY);
-    struct source source = {side, k_major, !usable && a->spec.family != FAMILY_PORTABLE,
-                            side.rows * expansion, pitch};
+    struct source source = {.side = side,
+                            .k_major = k_major,
+                            .repacked = !usable && a->spec.family != FAMILY_PORTABLE,
+                            .rows = side.rows * expansion,
+                            .pitch = pitch};
     /* Lines that start on L2's own 128 bytes load faster. */
     if (source.repacked || lines == 1)
         source.pitch = round_up(length * size, length * size >= 512 ? 128 : 32);
@@ -149,6 +155,46 @@ static void order_tiles(struct arrangement *a, const struct choice *wanted, int6
                                 s->tiles_across);
 }
 
+static bool is_constant(const struct arrangement *a, const struct source *source)
+{
+    return !source->repacked && a->problem->operands[source->side.id].constant;
+}
+
+/* A launch that starts long before its turn would wait with a full ring, and then leave memory idle until
+ * that had begun to drain. So one that has more to load does it early only if it starts as its predecessor
+ * ends. */
+static enum early_operand early_operand(const struct arrangement *a)
+{
+    const unsigned steps = a->schedule.steps / a->schedule.slices / (unsigned)a->spec.split;
+    if (!arrangement_is_crowded(a) && steps > (unsigned)a->spec.stages)
+        return EARLY_NONE;
+    if (is_constant(a, &a->x) && (a->x.rows >= a->y.rows || !is_constant(a, &a->y)))
+        return EARLY_X;
+    return is_constant(a, &a->y) ? EARLY_Y : EARLY_NONE;
+}
+
+/* Evicting an operand first helps only if that keeps all else in L2; otherwise it costs up to 6%. */
+static bool is_streamed(const struct arrangement *a, const struct source *source, const struct source *other,
+                        int64_t other_span)
+{
+    const int64_t results = a->problem->batch * a->problem->m * a->problem->n;
+    const int64_t rest = other->side.batches * other->rows * a->k * dtype_bytes(a->geometry.stored) +
+                         results * dtype_bytes(a->spec.output);
+    return other->rows <= other_span && source->side.batches == a->problem->batch &&
+           rest <= a->gpu->l2_bytes / 4;
+}
+
+static void time_loads(struct arrangement *a)
+{
+    const struct kernel_spec *spec = &a->spec;
+    a->early = early_operand(a);
+    a->x.read_once = is_streamed(a, &a->x, &a->y, (int64_t)spec->tile_n * spec->cluster_n);
+    a->y.read_once = is_streamed(a, &a->y, &a->x, (int64_t)spec->tile_m * spec->cluster_m);
+    const int streamed_rows = a->x.read_once * spec->tile_m + a->y.read_once * spec->tile_n;
+    if (streamed_rows && a->early == EARLY_NONE && arrangement_is_crowded(a))
+        a->prefetched_steps = (int)divide_up(PREFETCHED_LINES, streamed_rows);
+}
+
 const char *arrange(const struct problem *problem, const struct gpu *gpu, int max_sms,
                     const struct kernel_spec *spec, const struct choice *wanted, struct arrangement *a)
 {
@@ -177,5 +223,8 @@ const char *arrange(const struct problem *problem, const struct gpu *gpu, int ma
         (struct schedule){.tiles = (unsigned)tiles, .steps = (unsigned)steps, .slices = (unsigned)slices};
     a->out_mapped = can_map_out(a);
     order_tiles(a, wanted, tiles_m, tiles_n);
-    return assign_units(a);
+    refusal = assign_units(a);
+    if (!refusal && spec->family == FAMILY_SM90)
+        time_loads(a);
+    return refusal;
 }

@@ -3,7 +3,7 @@
 #ifndef GEMMD_KERNELS_PLAN_ARRANGE_H
 #define GEMMD_KERNELS_PLAN_ARRANGE_H
 
-#include "kernels/device/schedule.h"
+#include "kernels/device/params.h"
 #include "kernels/plan/planner.h"
 #include "kernels/plan/sides.h"
 #include "kernels/plan/spec.h"
@@ -11,7 +11,7 @@
 /* X or Y. */
 struct source {
     struct side side;
-    bool k_major, repacked;
+    bool k_major, repacked, read_once;
     int64_t rows;  /* as the kernel reads them */
     int64_t pitch; /* bytes from one line to the next, as the kernel reads them */
 };
@@ -25,7 +25,10 @@ struct arrangement {
     int64_t k; /* as the kernel reads it */
     struct schedule schedule;
     int max_blocks; /* for any launch of the plan */
+    /* For the sm90 family; see struct sm90_params. */
     bool out_mapped;
+    enum early_operand early;
+    int prefetched_steps;
 };
 
 /* NULL, or why the kernel cannot run the problem. `wanted` gives slices, raster and swizzle. The problem has

@@ -5,10 +5,9 @@
 
 #include "kernels/plan/planner.h"
 #include "kernels/plan/shapes.h"
+#include "proto/count.h"
 #include "proto/dtype.h"
 #include "proto/error.h"
-
-#define COUNT(array) (sizeof(array) / sizeof *(array))
 
 gemmd_status kernel_describe(const char *name, struct kernel_info *info)
 {

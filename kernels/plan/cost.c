@@ -259,7 +259,8 @@ static double whole_gpu_microseconds(const struct arrangement *a, const struct s
         million_steps * active *
             (step->multiply * K(POWER_MULTIPLY) + step->shared_bytes * K(POWER_SHARED_PER_MB)) +
         traffic.l2 * K(POWER_L2_PER_MB) + (traffic.read + traffic.written) * K(POWER_MEMORY_PER_MB);
-    return overlap(memory, overlap(l2, power) * FITTED_SMS / a->gpu->sm_count);
+    return overlap(memory * (1 + idle * K(CLUMPED_MEMORY)),
+                   overlap(l2, power) * FITTED_SMS / a->gpu->sm_count);
 }
 
 static double product_microseconds(const struct arrangement *a)
@@ -270,16 +271,16 @@ static double product_microseconds(const struct arrangement *a)
     const double sm = busiest_sm_clocks(a, &step, &x, &y) / K(CLOCKS_PER_MICROSECOND);
     const double gpu = whole_gpu_microseconds(a, &step, &x, &y);
 
-    const bool constant =
-        a->problem->operands[OPERAND_A].constant || a->problem->operands[OPERAND_B].constant;
-    const bool early =
-        constant && arrangement_is_crowded(a) && a->spec.family == FAMILY_SM90 && a->spec.blocks_per_sm == 1;
+    const double head_start = (a->spec.blocks_per_sm == 1 && arrangement_is_crowded(a)) *
+                              ((a->early != EARLY_NONE) * K(EARLY_MICROSECONDS) +
+                               (a->prefetched_steps > 0) * K(PREFETCH_MICROSECONDS));
     const double start = arrangement_is_crowded(a) *
                              (K(CROWDED_MICROSECONDS) + (a->geometry.cluster > 1) * K(CLUSTER_MICROSECONDS)) +
                          (double)a->schedule.units * a->geometry.cluster * K(BLOCK_MICROSECONDS);
-    const double tail = (x.bytes + y.bytes) / 1024 * K(TAIL_PER_KIB) / K(CLOCKS_PER_MICROSECOND);
-    return K(LAUNCH_MICROSECONDS) - early * K(EARLY_MICROSECONDS) + start + tail + overlap(sm, gpu) +
-           fmin(sm, gpu) * K(UNHIDDEN);
+    const double tail =
+        (x.bytes * x.inside + y.bytes * y.inside) / 1024 * K(TAIL_PER_KIB) / K(CLOCKS_PER_MICROSECOND);
+    const double launch = a->spec.family == FAMILY_SKINNY ? K(SKINNY_MICROSECONDS) : K(LAUNCH_MICROSECONDS);
+    return launch + start - head_start + tail + overlap(sm, gpu) + fmin(sm, gpu) * K(UNHIDDEN);
 }
 
 static double repack_microseconds(const struct arrangement *a, const struct source *source)

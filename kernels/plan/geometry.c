@@ -6,11 +6,6 @@
 
 enum { LINE_BYTES = 128, SHARED_RESERVED = 1024 /* by the driver, for each block */ };
 
-static bool is_fp8(gemmd_type type)
-{
-    return type == GEMMD_E4M3 || type == GEMMD_E5M2;
-}
-
 static void choose_form(const struct kernel_spec *spec, struct geometry *g)
 {
     if (spec->family > FAMILY_SM80)
@@ -20,11 +15,11 @@ static void choose_form(const struct kernel_spec *spec, struct geometry *g)
         g->stored = GEMMD_BF16;
         g->parts = SPLIT_PARTS;
         g->expansion = spec->input == GEMMD_CF32 ? 2 : 1;
-    } else if (spec->family == FAMILY_SM80 && is_fp8(spec->input)) {
+    } else if (spec->family == FAMILY_SM80 && dtype_is_fp8(spec->input)) {
         g->form = FORM_WIDEN;
         g->stored = GEMMD_F16;
     }
-    g->promotes = g->form == FORM_SPLIT || is_fp8(g->stored);
+    g->promotes = g->form == FORM_SPLIT || dtype_is_fp8(g->stored);
 }
 
 static int sm90_epilogue_bytes(const struct kernel_spec *spec, struct geometry *g)

@@ -2,6 +2,8 @@
 
 #include <stddef.h>
 
+#include "proto/count.h"
+
 /* From each architecture on, until the next one listed. */
 static const struct {
     int sm, sm_count, block_kib, sm_kib, l2_mib;
@@ -13,7 +15,7 @@ static const struct {
 
 struct gpu gpu_nominal(int target_sm, unsigned features)
 {
-    size_t i = sizeof typical / sizeof *typical - 1;
+    size_t i = COUNT(typical) - 1;
     while (i > 0 && typical[i].sm > target_sm)
         i--;
     struct gpu gpu = {.cc = target_sm,

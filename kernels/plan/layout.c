@@ -15,10 +15,6 @@ _Static_assert(sizeof(struct sm90_params) <= PLAN_PARAMETER_BYTES_MAX, "the larg
 /* The driver's numbers, from CUtensorMapDataType, CUtensorMapSwizzle and CUtensorMapL2promotion. */
 enum { MAP_U8 = 0, MAP_U16 = 1, MAP_U32 = 2, MAP_U64 = 4, MAP_TF32 = 11, PROMOTE_128 = 2, PROMOTE_256 = 3 };
 
-/* A block's prefetch keeps memory busy between two launches. Much more than this delays its first loads, and
- * so does any prefetch of an operand that blocks share. */
-enum { PREFETCHED_LINES = 192 };
-
 struct layout {
     struct builder builder;
     struct location x, y, flags, slices; /* where the product reads, its gate, and where it writes slices */
@@ -197,35 +193,6 @@ static void place_stream_k(struct builder *builder, const struct arrangement *a,
     builder_nonce(builder, &params->nonce);
 }
 
-static bool is_constant(const struct arrangement *a, const struct source *source)
-{
-    return !source->repacked && a->problem->operands[source->side.id].constant;
-}
-
-/* A launch that starts long before its turn would wait with a full ring, and then leave memory idle until
- * that had begun to drain. So one that has more to load does it early only if it starts as its predecessor
- * ends. */
-static enum early_operand early_operand(const struct arrangement *a)
-{
-    const unsigned steps = a->schedule.steps / a->schedule.slices / (unsigned)a->spec.split;
-    if (!arrangement_is_crowded(a) && steps > (unsigned)a->spec.stages)
-        return EARLY_NONE;
-    if (is_constant(a, &a->x) && (a->x.rows >= a->y.rows || !is_constant(a, &a->y)))
-        return EARLY_X;
-    return is_constant(a, &a->y) ? EARLY_Y : EARLY_NONE;
-}
-
-/* Evicting an operand first helps only if that keeps all else in L2; otherwise it costs up to 6%. */
-static bool is_streamed(const struct arrangement *a, const struct source *source, const struct source *other,
-                        int64_t other_span)
-{
-    const int64_t results = a->problem->batch * a->problem->m * a->problem->n;
-    const int64_t rest = other->side.batches * other->rows * a->k * dtype_bytes(a->geometry.stored) +
-                         results * dtype_bytes(a->spec.output);
-    return other->rows <= other_span && source->side.batches == a->problem->batch &&
-           rest <= a->gpu->l2_bytes / 4;
-}
-
 static void add_sm90(struct layout *layout, const struct arrangement *a)
 {
     struct builder *builder = &layout->builder;
@@ -239,14 +206,10 @@ static void add_sm90(struct layout *layout, const struct arrangement *a)
         map_out(layout, a, &params);
     if (a->schedule.shared_tiles)
         place_stream_k(builder, a, &params);
-    params.early = early_operand(a);
-    params.x_read_once = is_streamed(a, &a->x, &a->y, (int64_t)spec->tile_n * spec->cluster_n);
-    params.y_read_once = is_streamed(a, &a->y, &a->x, (int64_t)spec->tile_m * spec->cluster_m);
-    if (params.early == EARLY_NONE && arrangement_is_crowded(a)) {
-        const int streamed_rows = params.x_read_once * spec->tile_m + params.y_read_once * spec->tile_n;
-        params.prefetched_steps =
-            streamed_rows ? (unsigned char)divide_up(PREFETCHED_LINES, streamed_rows) : 0;
-    }
+    params.early = a->early;
+    params.x_read_once = a->x.read_once;
+    params.y_read_once = a->y.read_once;
+    params.prefetched_steps = (unsigned char)a->prefetched_steps;
     builder_end(builder, (int64_t)a->schedule.units * a->geometry.cluster, sizeof params);
 }
 

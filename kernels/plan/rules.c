@@ -118,7 +118,7 @@ static const char *tensor_core_flaw(const struct kernel_spec *spec, const struct
 
 static const char *repack_flaw(const struct kernel_spec *spec)
 {
-    if (spec->form == FORM_WIDEN && spec->input != GEMMD_E4M3 && spec->input != GEMMD_E5M2)
+    if (spec->form == FORM_WIDEN && !dtype_is_fp8(spec->input))
         return "only fp8 is widened";
     if (spec->form == FORM_SPLIT && spec->input != GEMMD_F32 && spec->input != GEMMD_CF32)
         return "only f32 and cf32 are split";

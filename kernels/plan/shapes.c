@@ -2,6 +2,7 @@
 
 #include "kernels/plan/arithmetic.h"
 #include "kernels/plan/sides.h"
+#include "proto/count.h"
 #include "proto/dtype.h"
 
 enum { STREAM_K = 1, PINGPONG = 2, DIRECT = 4, ONLY_DOUBLE = 8 };
@@ -129,7 +130,7 @@ void shapes_for_problem(const struct problem *problem, const struct gpu *gpu, sp
 {
     struct kernel_spec spec;
     const bool by_columns = problem->operands[OPERAND_D].layout == GEMMD_COLUMN_MAJOR;
-    for (size_t i = 0; i < sizeof general / sizeof *general; i++)
+    for (size_t i = 0; i < COUNT(general); i++)
         if (is_offered(general[i].family, problem, gpu) &&
             apply_shape(&general[i], problem, gpu, by_columns, &spec))
             visit(&spec, context);
@@ -137,7 +138,7 @@ void shapes_for_problem(const struct problem *problem, const struct gpu *gpu, sp
     const bool swapped = problem->m < problem->n;
     const int64_t width =
         smaller(problem->m, problem->n) * (problem->operands[OPERAND_A].type == GEMMD_CF32 ? 2 : 1);
-    for (size_t i = 0; i < sizeof narrow / sizeof *narrow && width <= NARROW_MAX; i++) {
+    for (size_t i = 0; i < COUNT(narrow) && width <= NARROW_MAX; i++) {
         struct shape shape = narrow[i];
         while (shape.tile_n < width)
             shape.tile_n *= 2;

@@ -28,7 +28,7 @@ CONSTANT = re.compile(r"X\(([A-Z0-9_]+), ([0-9.e+-]+)\)")
 MEMORY_GBS = {"H100": 3352, "H200": 4814}
 REACH = np.log(3)  # a fit that moves a constant further is making up for something that the model lacks
 BLUR = 0.012
-SQUARES_WEIGHT = 0.3
+SQUARES_WEIGHT = 0.2
 NEARNESS = 0.15  # of the logarithm of a time
 ABSOLUTE_WEIGHT = 0.15
 INERTIA = 0.08  # holds constants that the surveys say little about
@@ -138,7 +138,7 @@ def fit(model: Model, races: Races, training: NDArray[np.bool_]) -> Vector:
         return float(np.sum(races.regrets(estimates)[training]) + SQUARES_WEIGHT * squares)
 
     bounds = np.stack([start - REACH, start + REACH], axis=1)
-    return np.asarray(minimize(loss, current, method="L-BFGS-B", bounds=bounds, options={"maxiter": 60}).x)
+    return np.asarray(minimize(loss, current, method="L-BFGS-B", bounds=bounds, options={"maxiter": 120}).x)
 
 
 def main() -> None:
