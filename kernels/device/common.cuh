@@ -51,8 +51,11 @@ INLINE u32 shared_address(const void *pointer)
     return u32(__cvta_generic_to_shared(pointer));
 }
 
+// A loose load also reads the rest of its last aligned chunk, so the operand must go on for this many bytes.
+constexpr int LOOSE_OVERRUN = 16;
+
 // `chunks` times 16 bytes from any address, by aligned loads. Loading and shifting are apart so that several
-// loads can be in flight. No aligned chunk is touched that holds none of the bytes.
+// loads can be in flight.
 template <int chunks> struct LooseBytes {
     u32 words[4 * chunks + 4];
 

@@ -20,6 +20,15 @@ INLINE void copy_chunk(u32 to, const u8 *from, int bytes)
 #endif
 }
 
+// cp.async reads all 16 bytes even when it keeps fewer, which at the end of a matrix is past its allocation.
+INLINE void copy_last_chunk(u32 to, const u8 *from, int bytes)
+{
+#pragma unroll 1
+    for (int i = 0; i < 16; i++)
+        asm volatile("st.shared.u8 [%0], %1;" ::"r"(to + i), "r"(i < bytes ? u32(global(from + i)) : 0u)
+                     : "memory");
+}
+
 INLINE void copy_chunk_if(bool wanted, u32 to, const u8 *from)
 {
 #if __CUDA_ARCH__ >= 800
@@ -113,8 +122,13 @@ template <bool k_major, int rows, int padding> struct Tile {
         const int length = min(k_major ? k_left : rows_left, LINE_BYTES / SIZE);
         const int bytes = max(0, min(16, length * SIZE - chunk * 16));
         const u8 *from = source(step, part);
+        const int lines_left = k_major ? rows_left : k_left;
 #pragma unroll 1
-        for (int at = line; at < LINES; at += LINES_AT_ONCE, from += LINES_AT_ONCE * pitch)
-            copy_chunk(to + offset(at, chunk), from, at < (k_major ? rows_left : k_left) ? bytes : 0);
+        for (int at = line; at < LINES; at += LINES_AT_ONCE, from += LINES_AT_ONCE * pitch) {
+            if (at == lines_left - 1 && bytes % 16)
+                copy_last_chunk(to + offset(at, chunk), from, bytes);
+            else
+                copy_chunk(to + offset(at, chunk), from, at < lines_left ? bytes : 0);
+        }
     }
 };

@@ -77,7 +77,8 @@ template <class T> INLINE bool repack_tile(const repack_job &job, u32 tile)
 #pragma unroll
     for (int i = 0; i < PER_THREAD; i++)
         from[i] = element<T>(job.from, batch, min(first_line + i * line_step, job.lines - 1), chunk * LENGTH);
-    if (job.from.column_stride == 1 && count >= LENGTH) {
+    const bool near_end = first_line + (PER_THREAD - 1) * line_step >= job.lines - 1;
+    if (job.from.column_stride == 1 && count >= LENGTH + (near_end ? LOOSE_OVERRUN / SIZE : 0)) {
 #pragma unroll
         for (int i = 0; i < PER_THREAD; i++)
             bytes[i].load(from[i]);

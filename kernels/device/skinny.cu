@@ -40,7 +40,9 @@ INLINE void accumulate(const gemm_params &p, const work &work, Sum *sums)
                                         min(int(work.column) * TILE_N + 8 * (i - 2) + row, p.y_rows - 1), 0);
     LooseBytes<2> lines[LINES];
     u32 step = work.step_begin + threadIdx.x / 32;
-    for (; step < min(work.step_end, u32(p.k / TILE_K)); step += WARPS) {
+    // Loose loads stop short of the end of a row. That leaves at most two steps, so at most one to a warp.
+    const u32 loose_steps = max(0, p.k - LOOSE_OVERRUN / SIZE) / TILE_K;
+    for (; step < min(work.step_end, loose_steps); step += WARPS) {
 #pragma unroll
         for (int i = 0; i < LINES; i++)
             lines[i].load(from[i] + step * TILE_K + lane_k);
