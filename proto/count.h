@@ -2,6 +2,6 @@
 #define GEMMD_PROTO_COUNT_H
 
 /* The number of elements in an array. */
-#define COUNT(array) (sizeof(array) / sizeof *(array))
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 #endif

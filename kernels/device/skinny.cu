@@ -62,6 +62,12 @@ INLINE void accumulate(const gemm_params &p, const work &work, Sum *sums)
     }
 }
 
+// From 10.0 the kernel needs a few more registers than two blocks of 512 threads would leave it.
+#if __CUDA_ARCH__ >= 1000 && THREADS == 512
+#undef BLOCKS_PER_SM
+#define BLOCKS_PER_SM 1
+#endif
+
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     KERNEL(const __grid_constant__ gemm_params p)
 {
