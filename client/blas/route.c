@@ -10,7 +10,7 @@
 #include <time.h>
 
 #include "client/blas/cost.h"
-#include "client/lib/autostart.h"
+#include "proto/switch.h"
 
 /* After a failure the daemon is left alone for twice the time that was lost, and twice as long again for each
  * further failure in a row, within these limits. */

@@ -14,9 +14,9 @@
 
 #include "proto/count.h"
 #include "proto/error.h"
+#include "proto/switch.h"
 
 #define IDLE_SECONDS "600"
-#define BLANKS " \t\r\n"
 #define ARCH_VARIABLE "GEMMD_ARCH_LIST=" /* the one that holds no paths */
 enum { ARGUMENTS_MAX = 128, LOG_TAIL_BYTES = 600, LOG_BYTES_MAX = 1 << 20 };
 
@@ -34,17 +34,6 @@ static const char *const kept_variables[] = {"PATH=",
                                              "GEMMD_NVRTC=",
                                              ARCH_VARIABLE};
 enum { KEPT_COUNT = COUNT(kept_variables) };
-
-bool means_off(const char *setting)
-{
-    static const char *const words[] = {"0", "off", "no", "false"};
-    setting += strspn(setting, BLANKS);
-    const size_t length = strcspn(setting, BLANKS);
-    for (size_t i = 0; i < COUNT(words); i++)
-        if (length == strlen(words[i]) && strncasecmp(setting, words[i], length) == 0)
-            return true;
-    return false;
-}
 
 bool autostart_is_wanted(const gemmd_options *options)
 {

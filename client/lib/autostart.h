@@ -4,8 +4,6 @@
 
 #include "proto/address.h"
 
-/* Whether an environment variable says 0, off, no or false. */
-bool means_off(const char *setting);
 bool autostart_is_wanted(const gemmd_options *options);
 /* `*alive` hangs up when the daemon exits. The caller closes it. */
 gemmd_status autostart_spawn(const struct sockaddr_un *address, const gemmd_options *options, int *alive);

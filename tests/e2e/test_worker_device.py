@@ -86,7 +86,7 @@ def test_a_named_kernel_cannot_take_any_workspace_that_it_likes(start):
 def test_a_named_kernel_runs_the_whole_product_unless_that_is_long(start, fake_gpus, max_sms, whole):
     daemon = start(gpus=fake_gpus("9.0", arithmetic=False))
     with Client(daemon) as client:
-        kernel = Request(client, SMALL).send().client.receive()["kernel"]
+        kernel = Request(client, SMALL, max_sms=max_sms).send().client.receive()["kernel"]
         a, d = ({"tensor": client.put(np.empty((6144, 6144), np.float16), zeros=True)} for _ in range(2))
         client.call("gemm", m=6144, n=6144, k=6144, a=a, b=a, d=d, kernel=kernel, max_sms=max_sms)
     assert (device_status(daemon)["launches"] == 2) == whole

@@ -209,8 +209,10 @@ def test_many_clients_that_stop_reading_share_one_limit(start_daemon):
     with contextlib.ExitStack() as stack:
         for _ in range(20):
             request = Request(stack.enter_context(Client(daemon)), plain(120, 120, 1))
-            for _ in range(30):
-                request.send()
+            # In one write, which fits the socket even if the daemon has stopped reading it.
+            request.client.socket.sendall(
+                b"".join(frame(id=i, op="gemm", **request.fields) for i in range(1, 31))
+            )
         with Client(daemon) as other:
             for _ in range(1000):
                 assert serves(other)
