@@ -8,7 +8,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "client/lib/copy.h"
+#include "client/lib/crew.h"
 #include "proto/count.h"
 
 /* Every client, so that a forked child can let go of what is its parent's. */
@@ -128,7 +128,7 @@ static void leave_parent(gemmd_client *client)
 
 static void after_fork_in_child(void)
 {
-    copy_forget_threads();
+    crew_forget();
     for (gemmd_client *client = LIST_FIRST(&clients); client; client = LIST_NEXT(client, link))
         leave_parent(client);
     pthread_mutex_init(&clients_lock, NULL);

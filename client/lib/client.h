@@ -183,7 +183,7 @@ void descriptor_update(gemmd_client *client);
 
 /* ---- region.c ---- */
 
-gemmd_status region_new(gemmd_client *client, size_t bytes, bool populate, struct region **region);
+gemmd_status region_new(gemmd_client *client, size_t bytes, struct region **region);
 /* The last user's release unmaps it and tells the daemon. */
 void region_release(gemmd_client *client, struct region *region);
 void region_destroy(gemmd_client *client, struct region *region);

@@ -1,76 +1,64 @@
 #include "client/lib/copy.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
-#include <stdatomic.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
-#include <time.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
-#include "proto/wire.h"
+#include "client/lib/crew.h"
 
-enum {
-    THREADS_USUAL = 8, /* more gain little: memory is the limit */
-    THREADS_MAX = 64,
-    CHUNK_BYTES = 128 << 10,
-    SHARED_BYTES_MIN = 1 << 20,
-    POLL_US = 500, /* the next move of a stream comes sooner than a thread wakes */
-    IDLE_SECONDS = 2
-};
+enum { CACHE_LINE = 64, UNCACHED_WIDTH_MIN = 1024 };
 
 struct job {
     struct move move;
     char *operand, *packed;
-    int64_t bytes, claimed;
-    _Atomic int64_t copied;
+    bool uncached;
 };
 
-/* Helpers take one job at a time. A thread that finds them busy copies alone. */
-struct pool {
-    pthread_mutex_t lock;
-    pthread_cond_t posted;
-    struct job *_Atomic job; /* NULL once all of it is claimed */
-    int helpers;
-    bool spare_cores; /* beyond the copying threads, so that polling holds nobody up */
-};
-
-#define POOL_INIT                                                                         \
-    {                                                                                     \
-        .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, .posted = PTHREAD_COND_INITIALIZER \
-    }
-static struct pool pool = POOL_INIT;
-
-int usable_cores(void)
+#ifdef __SSE2__
+/* Writes whole cache lines straight to memory, which saves reading them first. */
+static void copy_uncached(char *to, const char *from, size_t bytes)
 {
-    cpu_set_t cores;
-    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : THREADS_MAX;
+    const size_t head = MIN(-(uintptr_t)to % CACHE_LINE, bytes);
+    size_t at = head;
+    memcpy(to, from, head);
+    for (; at + CACHE_LINE <= bytes; at += CACHE_LINE)
+#pragma GCC unroll 4
+        for (size_t part = 0; part < CACHE_LINE; part += sizeof(__m128i))
+            _mm_stream_si128((void *)(to + at + part), _mm_loadu_si128((const void *)(from + at + part)));
+    memcpy(to + at, from + at, bytes - at);
 }
 
-static int wanted_threads(void)
+static void finish_uncached(void)
 {
-    const char *setting = getenv("GEMMD_COPY_THREADS");
-    const long asked = setting ? strtol(setting, NULL, 10) : 0;
-    if (asked > 0)
-        return asked < THREADS_MAX ? (int)asked : THREADS_MAX;
-    const int cores = usable_cores();
-    return MIN(cores, THREADS_USUAL);
+    _mm_sfence();
 }
+#else
+static void copy_uncached(char *to, const char *from, size_t bytes)
+{
+    memcpy(to, from, bytes);
+}
+
+static void finish_uncached(void) {}
+#endif
 
 /* `from` and `to` count packed bytes. */
-static void copy_range(const struct job *job, int64_t from, int64_t to)
+static void copy_range(const void *context, int64_t from, int64_t to)
 {
+    const struct job *job = context;
     const struct move *move = &job->move;
     int64_t skip = from % move->width, line = from / move->width % move->lines,
             plane = from / move->width / move->lines;
     while (from < to) {
         char *strided = job->operand + plane * move->plane_pitch + line * move->pitch + skip;
         const int64_t bytes = move->width - skip < to - from ? move->width - skip : to - from;
-        if (move->operand == OPERAND_D)
-            memcpy(strided, job->packed + from, (size_t)bytes);
+        char *target = move->operand == OPERAND_D ? strided : job->packed + from;
+        const char *source = move->operand == OPERAND_D ? job->packed + from : strided;
+        if (job->uncached)
+            copy_uncached(target, source, (size_t)bytes);
         else
-            memcpy(job->packed + from, strided, (size_t)bytes);
+            memcpy(target, source, (size_t)bytes);
         from += bytes;
         skip = 0;
         if (++line == move->lines) {
@@ -78,77 +66,8 @@ static void copy_range(const struct job *job, int64_t from, int64_t to)
             plane++;
         }
     }
-}
-
-/* Called, and returns, with the lock held. The job lasts until its last chunk is counted. */
-static void copy_chunk(struct job *job)
-{
-    const int64_t from = job->claimed, to = from + CHUNK_BYTES < job->bytes ? from + CHUNK_BYTES : job->bytes;
-    job->claimed = to;
-    if (to == job->bytes)
-        pool.job = NULL;
-    pthread_mutex_unlock(&pool.lock);
-    copy_range(job, from, to);
-    job->copied += to - from;
-    pthread_mutex_lock(&pool.lock);
-}
-
-/* With the lock held. False after a quiet while. */
-static bool await_job(void)
-{
-    const double until = clock_us() + (pool.spare_cores ? POLL_US : 0);
-    pthread_mutex_unlock(&pool.lock);
-    while (!pool.job && clock_us() < until)
-        continue;
-    struct timespec limit;
-    clock_gettime(CLOCK_REALTIME, &limit);
-    limit.tv_sec += IDLE_SECONDS;
-    pthread_mutex_lock(&pool.lock);
-    return pool.job || pthread_cond_timedwait(&pool.posted, &pool.lock, &limit) == 0;
-}
-
-static void *help(void *unused)
-{
-    pthread_mutex_lock(&pool.lock);
-    do {
-        while (pool.job)
-            copy_chunk(pool.job);
-    } while (await_job());
-    pool.helpers--;
-    pthread_mutex_unlock(&pool.lock);
-    return unused;
-}
-
-/* They block every signal, which leaves the application's signals to its own threads. */
-static void start_helpers(void)
-{
-    const int wanted = wanted_threads() - 1;
-    pool.spare_cores = usable_cores() > wanted + 1;
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_t thread;
-    for (; pool.helpers < wanted && pthread_create(&thread, NULL, help, NULL) == 0; pool.helpers++)
-        pthread_detach(thread);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-}
-
-static bool copy_with_helpers(struct job *job)
-{
-    pthread_mutex_lock(&pool.lock);
-    const bool free = !pool.job;
-    if (free) {
-        if (pool.helpers == 0)
-            start_helpers();
-        pool.job = job;
-        pthread_cond_broadcast(&pool.posted);
-        while (job->claimed < job->bytes)
-            copy_chunk(job);
-    }
-    pthread_mutex_unlock(&pool.lock);
-    while (free && job->copied < job->bytes)
-        sched_yield();
-    return free;
+    if (job->uncached)
+        finish_uncached();
 }
 
 static void join_adjacent_lines(struct move *move)
@@ -163,19 +82,15 @@ static void join_adjacent_lines(struct move *move)
     }
 }
 
-void copy_move(const struct move *move, char *operand, char *packed)
+void copy_move(const struct move *move, char *operand, char *packed, bool streamed)
 {
-    struct job job = {.move = *move, .bytes = move->width * move->lines * move->planes};
-    if (job.bytes == 0)
+    const int64_t bytes = move->width * move->lines * move->planes;
+    struct job job = {.move = *move};
+    if (bytes == 0)
         return;
     job.operand = operand + move->offset;
     job.packed = packed + move->window_offset;
     join_adjacent_lines(&job.move);
-    if (job.bytes < SHARED_BYTES_MIN || !copy_with_helpers(&job))
-        copy_range(&job, 0, job.bytes);
-}
-
-void copy_forget_threads(void)
-{
-    pool = (struct pool)POOL_INIT;
+    job.uncached = streamed && job.move.width >= UNCACHED_WIDTH_MIN;
+    crew_run(copy_range, &job, bytes);
 }

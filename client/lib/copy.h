@@ -4,11 +4,8 @@
 
 #include "proto/request.h"
 
-/* D goes from `packed` to `operand`, and the others from `operand` to `packed`. */
-void copy_move(const struct move *move, char *operand, char *packed);
-/* The threads do not survive a fork. */
-void copy_forget_threads(void);
-/* How many cores this process may run on. */
-int usable_cores(void);
+/* D goes from `packed` to `operand`, and the others from `operand` to `packed`. A move that is `streamed` is
+ * one of more than the caches hold. */
+void copy_move(const struct move *move, char *operand, char *packed, bool streamed);
 
 #endif

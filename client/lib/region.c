@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "client/lib/client.h"
+#include "proto/mapping.h"
 
 /* Regions never overlap, so one that overlaps the key is the match. */
 static int compare_addresses(const void *left, const void *right)
@@ -31,14 +32,13 @@ struct region *region_holding(gemmd_client *client, const void *address)
     return region && region->descriptor >= 0 ? region : NULL;
 }
 
-static gemmd_status map_sealed(struct region *region, bool populate)
+static gemmd_status map_sealed(struct region *region)
 {
     region->descriptor = memfd_create("gemmd", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     void *memory = MAP_FAILED;
     if (region->descriptor >= 0 && ftruncate(region->descriptor, (off_t)region->bytes) == 0 &&
         fcntl(region->descriptor, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0)
-        memory = mmap(NULL, region->bytes, PROT_READ | PROT_WRITE, MAP_SHARED | (populate ? MAP_POPULATE : 0),
-                      region->descriptor, 0);
+        memory = map_shared(region->descriptor, region->bytes, PROT_READ | PROT_WRITE);
     if (memory == MAP_FAILED)
         return FAIL(errno == ENOMEM ? GEMMD_ERROR_NO_MEMORY : GEMMD_ERROR_SYSTEM,
                     "cannot make a shared region of %zu bytes: %s", region->bytes, strerror(errno));
@@ -58,7 +58,7 @@ void region_destroy(gemmd_client *client, struct region *region)
     free(region);
 }
 
-gemmd_status region_new(gemmd_client *client, size_t bytes, bool populate, struct region **region)
+gemmd_status region_new(gemmd_client *client, size_t bytes, struct region **region)
 {
     const size_t page = (size_t)sysconf(_SC_PAGESIZE);
     struct region *fresh = malloc(sizeof *fresh);
@@ -67,7 +67,7 @@ gemmd_status region_new(gemmd_client *client, size_t bytes, bool populate, struc
     *fresh = (struct region){
         .bytes = bytes ? roundup(bytes, page) : page, .handle = ++client->last_handle, .users = 1};
     LIST_INSERT_HEAD(&client->regions, fresh, link);
-    gemmd_status status = map_sealed(fresh, populate);
+    gemmd_status status = map_sealed(fresh);
     if (status == GEMMD_OK && !tsearch(fresh, &client->region_tree, compare_addresses))
         status = FAIL(GEMMD_ERROR_NO_MEMORY, "out of memory for a region");
     if (status == GEMMD_OK)
@@ -112,7 +112,7 @@ static gemmd_status allocate(gemmd_client *client, size_t bytes, void **memory)
     static const struct request_kind introduction = {NULL, NULL, NULL};
     struct region *region;
     gemmd_request *request;
-    TRY(region_new(client, bytes, false, &region));
+    TRY(region_new(client, bytes, &region));
     gemmd_status status = request_new(client, &introduction, &request);
     if (status == GEMMD_OK) {
         request->host[OPERAND_A].region = region;

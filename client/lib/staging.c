@@ -8,6 +8,15 @@
 #include "client/lib/client.h"
 #include "client/lib/copy.h"
 #include "proto/dtype.h"
+#include "proto/mapping.h"
+
+/* Linux's numbers, which glibc has named only since 2.35 and 2.37. */
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#endif
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
 
 enum {
     WHOLE_BYTES_MAX = 8 << 20,
@@ -15,7 +24,6 @@ enum {
     STAGING_BYTES_MAX = 64 << 20,
     OPERAND_ALIGNMENT = 256
 };
-enum { HUGE_PAGE_BYTES = 2 << 20 };
 
 gemmd_status host_operand_set(gemmd_request *request, enum operand_id id, const void *memory, int64_t bytes)
 {
@@ -62,7 +70,7 @@ static int64_t packed_bytes(const gemmd_request *request, enum operand_id id)
 static void copy_timed(gemmd_request *request, const struct move *move, char *operand, char *packed)
 {
     const double start = clock_us();
-    copy_move(move, operand, packed);
+    copy_move(move, operand, packed, request->route == ROUTE_STREAMED);
     request->result.staging_us += clock_us() - start;
 }
 
@@ -125,6 +133,20 @@ static bool look_ahead(const gemmd_request *request, const gemmd_request **oldes
     return true;
 }
 
+/* Huge pages come several times sooner than small ones, spare the worker its own faults, and are quicker to
+ * pin and to copy. The kernel makes one only where there is a small one to start from. All of this is advice.
+ */
+static void prepare_pages(const struct region *region)
+{
+    const size_t huge = region->bytes / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES;
+    for (size_t at = 0; at < huge; at += HUGE_PAGE_BYTES)
+        region->memory[at] = 0;
+    madvise(region->memory, huge, MADV_COLLAPSE);
+    /* One call faults small pages in sooner than one thread does, but not sooner than several. */
+    if (region->bytes <= WHOLE_BYTES_MAX)
+        madvise(region->memory, region->bytes, MADV_POPULATE_READ);
+}
+
 /* While the region is idle. The old one is forgotten by the daemon only after this request, so the two are
  * counted together for a moment. */
 static gemmd_status make_room(gemmd_client *client, int64_t bytes)
@@ -139,8 +161,9 @@ static gemmd_status make_room(gemmd_client *client, int64_t bytes)
     const int64_t wanted =
         MIN(roundup(bytes > 2 * size ? bytes : 2 * size, WINDOW_BYTES_MIN), staging->limit);
     drop_region(client);
-    /* One call faults pages in sooner than one thread does, but not sooner than several. */
-    return region_new(client, (size_t)wanted, wanted <= WHOLE_BYTES_MAX, &staging->region);
+    TRY(region_new(client, (size_t)wanted, &staging->region));
+    prepare_pages(staging->region);
+    return GEMMD_OK;
 }
 
 /* -1 if there is no room behind the requests in flight. */

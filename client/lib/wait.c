@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "client/lib/client.h"
-#include "client/lib/copy.h"
+#include "client/lib/spin.h"
 
 enum { POLL_US = 500, POLL_CORES_MIN = 2 /* on one, polling only takes time from the worker */ };
 

@@ -12,6 +12,7 @@
 
 #include "daemon/log.h"
 #include "daemon/worker/job.h"
+#include "proto/mapping.h"
 
 /* Pinning takes milliseconds, in which this much can be copied without it. A short process never pays. */
 enum { UNPINNED_BYTES_MAX = 8 << 20 };
@@ -37,10 +38,10 @@ static gemmd_status check_file(int descriptor, int64_t bytes, struct stat *file)
 static gemmd_status map(struct region *region, int descriptor)
 {
     const size_t bytes = (size_t)region->bytes;
-    void *base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+    void *base = map_shared(descriptor, bytes, PROT_READ | PROT_WRITE);
     region->writable = base != MAP_FAILED;
     if (!region->writable && (errno == EPERM || errno == EACCES))
-        base = mmap(NULL, bytes, PROT_READ, MAP_SHARED, descriptor, 0);
+        base = map_shared(descriptor, bytes, PROT_READ);
     if (base == MAP_FAILED)
         return FAIL(errno == ENOMEM ? GEMMD_ERROR_NO_MEMORY : GEMMD_ERROR_INVALID,
                     "cannot map a region of %zu bytes: %s", bytes, strerror(errno));

@@ -1,0 +1,18 @@
+/* Polling that lets others run: there may be more pollers than cores, and the one who has work among them. */
+#ifndef GEMMD_CLIENT_LIB_SPIN_H
+#define GEMMD_CLIENT_LIB_SPIN_H
+
+#include <stdbool.h>
+
+/* Times are clock_us's. */
+struct spin {
+    double until, yield_at;
+};
+
+struct spin spin_until(double until);
+/* Call between looks. False once the time is up. */
+bool spin_again(struct spin *spin);
+/* How many cores this process may run on. */
+int usable_cores(void);
+
+#endif
