@@ -16,6 +16,7 @@ struct quick_lane {
     struct marker marker;
     bool busy;
     const struct tensor *weights; /* while it reads them, if others could have joined */
+    int crowd; /* requests that take turns on those weights; 0 until the launch before has ended */
     uint64_t launched_at;
     struct berth berth;
     struct bundle bundle;
@@ -75,12 +76,35 @@ static void deliver_outputs(struct quick_lane *lane)
     }
 }
 
+static int count_waiting(const struct tensor *weights)
+{
+    int count = 0;
+    for (const struct job *job = TAILQ_FIRST(&waiting); job && count < MERGE_JOBS_MAX;
+         job = TAILQ_NEXT(job, in_queue))
+        count += job->weights == weights;
+    return count;
+}
+
+/* Clients that are about to be answered tend to come straight back. A crowd does best in two halves, each
+ * queued while the other runs, so that the device never waits for a launch or for the clients. */
+static void count_crowd(const struct tensor *weights, const struct quick_lane *ended)
+{
+    for (struct quick_lane *lane = lanes; weights && lane < lanes + lane_count; lane++) {
+        if (lane->weights != weights)
+            continue;
+        const int seen = ended->bundle.count + lane->bundle.count + count_waiting(weights);
+        lane->crowd = MAX(seen, ended->crowd - 1); /* some may be on their way back */
+    }
+}
+
 static void on_done(struct marker *marker)
 {
     struct quick_lane *lane = CONTAINER_OF(marker, struct quick_lane, marker);
     /* Those that waited for these weights start on another lane, and run while the replies are written. */
+    const struct tensor *weights = lane->weights;
     lane->weights = NULL;
     dispatch();
+    count_crowd(weights, lane);
     deliver_outputs(lane);
     lane->busy = false;
     dispatch();
@@ -90,6 +114,7 @@ static void launch(struct quick_lane *lane, const struct routine *routine)
 {
     struct bundle *bundle = &lane->bundle;
     lane->busy = true;
+    lane->crowd = 0;
     lane->launched_at = uv_hrtime();
     const gemmd_status status = bundle_launch(bundle, &lane->berth, routine);
     lane_mark(lane->berth.lane, &lane->marker, on_done);
@@ -167,8 +192,9 @@ static bool fill(struct quick_lane *lane, struct job *leader, struct routine *ro
  * next. Nothing waits for weights that are idle. */
 static bool should_wait(const struct job *job)
 {
-    for (int index = 0; job->weights && index < lane_count; index++)
-        if (lanes[index].busy && lanes[index].weights == job->weights)
+    for (const struct quick_lane *lane = lanes; job->weights && lane < lanes + lane_count; lane++)
+        if (lane->busy && lane->weights == job->weights &&
+            (!lane->crowd || count_waiting(job->weights) < MIN(lane->crowd / 2, MERGE_JOBS_MAX)))
             return true;
     return false;
 }

@@ -126,6 +126,45 @@ def test_clients_that_wait_share_a_launch_unless_that_is_off(start_daemon, share
             assert largest_launch() == 1
 
 
+def test_half_of_a_crowd_is_launched_while_the_other_half_runs(start_daemon, shared_cache, rng):
+    daemon = start_daemon(gpus="9.0", cache=shared_cache)
+    weights = noisy(rng, "bf16", K, N)
+
+    def send(some, launches):
+        """Each has arrived before the next is sent."""
+        before = device_status(daemon)
+        for count, request in enumerate(some, before["requests_in_flight"] + 1):
+            request.send()
+            wait_until(lambda count=count: device_status(daemon)["requests_in_flight"] == count)
+        assert device_status(daemon)["launches"] == before["launches"] + launches
+
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(Client(daemon)) for _ in range(9)]
+        clients[0].put(weights, "column", name="w")
+        requests = [
+            Request(client, Product(a=noisy(rng, "bf16", 1, K), b=weights), resident={"b": client.open("w")})
+            for client in clients
+        ]
+        alone = [request.run().tobytes() for request in requests]
+        first = daemon.gpus.fail("kernel", HANG)
+        send(requests[:1], launches=1)
+        wait_until(lambda: first.fired)
+        send(requests[1:6], launches=0)
+        daemon.gpus.fail("kernel", HANG, times=100)
+        first.error = 0
+        results = [requests[0].receive().tobytes()]
+        send(requests[6:8], launches=0)
+        send(requests[8:], launches=1)
+        send(requests[:1], launches=0)
+        daemon.gpus.heal()
+        results += [request.receive().tobytes() for request in requests[1:]]
+        assert results == alone and [request.reply["merged"] for request in requests] == [
+            1,
+            *[5] * 5,
+            *[3] * 3,
+        ]
+
+
 def test_a_stored_tuning_overrides_the_cost_model(start_daemon, shared_cache, rng):
     daemon = start_daemon(gpus="9.0", cache=shared_cache)
     product = Product.plain(rng, "f16", 64, 64, 72)

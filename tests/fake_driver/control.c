@@ -102,8 +102,9 @@ static bool ruins_the_process(int64_t error)
            (error >= CUDA_ERROR_HARDWARE_STACK_ERROR && error <= CUDA_ERROR_LAUNCH_FAILED);
 }
 
-static int64_t due_fault(const char *call)
+static const struct fault *due_fault(const char *call)
 {
+    static const struct fault none;
     for (struct fault *fault = shared->faults; fault < shared->faults + shared->fault_count; fault++) {
         if (fnmatch(fault->call, call, 0) != 0)
             continue;
@@ -113,15 +114,16 @@ static int64_t due_fault(const char *call)
         fault->fired++;
         if (fault->error == FAULT_CRASH)
             raise(SIGKILL);
-        return fault->error;
+        return fault;
     }
-    return 0;
+    return &none;
 }
 
-CUresult kernel_fault(bool *hanging)
+CUresult kernel_fault(const struct fault **hanging)
 {
-    const int64_t error = *hanging ? 0 : due_fault("kernel");
-    *hanging = (*hanging || error == FAULT_HANG) && shared->fault_count > 0;
+    const struct fault *fault = *hanging ? *hanging : due_fault("kernel");
+    const int64_t error = *hanging && fault->error != FAULT_HANG ? 0 : fault->error;
+    *hanging = error == FAULT_HANG && shared->fault_count > 0 ? fault : NULL;
     return *hanging ? CUDA_ERROR_NOT_READY : error > 0 ? (CUresult)error : CUDA_SUCCESS;
 }
 
@@ -138,7 +140,7 @@ CUresult call_enter(const char *function, enum need need)
     snprintf(call, sizeof call, "%.*s", (int)strcspn(function, "_"), function);
     pthread_mutex_lock(&lock);
     usage->calls++;
-    const int64_t error = due_fault(call);
+    const int64_t error = due_fault(call)->error;
     while (error == FAULT_HANG && shared->fault_count > 0)
         call_pause();
     current_call = function;

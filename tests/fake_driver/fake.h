@@ -42,7 +42,8 @@ void report_event(const char *kind, const char *format, ...) __attribute__((form
 int setting(const char *variable, int otherwise);
 
 /* The fault set for "kernel": an error, or CUDA_ERROR_NOT_READY for as long as it hangs. */
-CUresult kernel_fault(bool *hanging);
+struct fault;
+CUresult kernel_fault(const struct fault **hanging);
 extern CUresult sticky_error;
 
 struct usage {
@@ -104,7 +105,7 @@ struct task {
     enum { TASK_COPY, TASK_LAUNCH, TASK_RECORD, TASK_WAIT } kind;
     uint64_t number; /* rises in order of submission, over all streams */
     struct task *next;
-    bool hanging;
+    const struct fault *hanging;
     CUstream awaited;
     uint64_t awaited_number;
     CUevent event;

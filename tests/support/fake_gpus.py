@@ -64,7 +64,8 @@ class FakeGpus:
         """Lets `after` calls that match the glob pass, over all processes, then fails `times` of them.
 
         `error` is a CUresult, HANG (until `heal`) or CRASH. An error that ruins a real process, such as 700,
-        is returned by every later call there. The result's `fired` says how often it has happened.
+        is returned by every later call there. The result's `fired` says how often it has happened. Setting
+        its `error` to 0 lets go only the kernels that hang by it.
         """
         fault = self._shared.faults[self._shared.fault_count]
         fault.call, fault.error, fault.after, fault.times = call.encode(), error, after, times
