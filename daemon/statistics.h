@@ -22,16 +22,17 @@ static inline void histogram_add(struct histogram *histogram, uint64_t nanosecon
 }
 
 /* X(field, help). Each is a field of `status` and a metric, under its own name. */
-#define STATISTICS_COUNTERS(X)                              \
-    X(requests, "Requests answered, failed ones included.") \
-    X(errors, "Requests answered with an error.")           \
-    X(refusals, "Requests refused for passing a limit.")    \
-    X(products, "Products computed.")                       \
-    X(merged_products, "Products that shared a launch.")    \
-    X(launches, "Plans launched.")                          \
-    X(flops, "Floating-point operations asked for.")        \
-    X(uploaded_bytes, "Bytes copied to the device.")        \
-    X(downloaded_bytes, "Bytes copied from the device.")    \
+#define STATISTICS_COUNTERS(X)                                       \
+    X(requests, "Requests answered, failed ones included.")          \
+    X(mailbox_requests, "Requests that came through shared memory.") \
+    X(errors, "Requests answered with an error.")                    \
+    X(refusals, "Requests refused for passing a limit.")             \
+    X(products, "Products computed.")                                \
+    X(merged_products, "Products that shared a launch.")             \
+    X(launches, "Plans launched.")                                   \
+    X(flops, "Floating-point operations asked for.")                 \
+    X(uploaded_bytes, "Bytes copied to the device.")                 \
+    X(downloaded_bytes, "Bytes copied from the device.")             \
     X(plans_served, "Plans given to clients to launch themselves.")
 
 #define STATISTICS_GAUGES(X)                                             \

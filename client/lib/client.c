@@ -53,13 +53,14 @@ gemmd_status client_connect(gemmd_client *client)
     return GEMMD_OK;
 }
 
-/* The staging region goes too: the old worker may yet write to it. */
+/* The staging region and the mailbox go too: the old worker may yet write to them. */
 void client_disconnect(gemmd_client *client)
 {
     client->connection = 0;
     descriptor_update(client);
     channel_close(&client->channel);
     staging_reset(client);
+    posting_reset(client);
     if (client->adding.id)
         region_release(client, client->adding.region);
     client->adding.id = 0;
@@ -175,7 +176,7 @@ static void free_options(gemmd_options *options)
     free((void *)options->daemon);
 }
 
-static gemmd_client *client_new(void)
+gemmd_client *client_new(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);

@@ -12,6 +12,7 @@
 
 #include "client/lib/channel.h"
 #include "proto/error.h"
+#include "proto/mailbox.h"
 
 enum { INLINE_BYTES = 8 << 10 }; /* up to here, operands travel in the frame */
 
@@ -90,6 +91,13 @@ struct staging {
     bool crowded; /* requests had to wait for room */
 };
 
+/* The connection's mailbox. */
+struct posting {
+    struct region *region; /* NULL until there have been enough quick requests */
+    int quick_requests;
+    struct letter letter;
+};
+
 struct gemmd_client {
     LIST_ENTRY(gemmd_client) link;
     pthread_mutex_t lock;
@@ -121,6 +129,7 @@ struct gemmd_client {
     void *region_tree;
     LIST_HEAD(, gemmd_tensor) tensors;
     struct staging staging;
+    struct posting posting;
     char inline_data[INLINE_BYTES];
 
     /* Plans have a connection and a lock of their own: their GPU may be another, and they wait for compiles.
@@ -149,6 +158,7 @@ gemmd_status result_check(const gemmd_result *result); /* it may be NULL */
 
 /* ---- client.c ---- */
 
+gemmd_client *client_new(void); /* with no connection; needs no lock. NULL when memory has run out. */
 void client_lock(gemmd_client *client);
 void client_unlock(gemmd_client *client);
 uint64_t connection_number(void); /* needs no lock */
@@ -167,6 +177,9 @@ void request_end(gemmd_request *request, gemmd_status status);
 void request_abandon(gemmd_request *request);
 /* Sends what may be sent, connecting first if need be. */
 void queue_send(gemmd_client *client);
+/* Sends a request through the mailbox, if it is the only one and the box is open, and polls for its reply
+ * until then. Whatever is left to do is done by the socket. */
+void queue_post(gemmd_request *request, double until);
 /* Handles what has arrived, until the deadline has passed. False if nothing had. */
 bool queue_receive(gemmd_client *client, double deadline);
 
@@ -180,6 +193,16 @@ void queue_nudge(gemmd_client *client);
 void queue_release(gemmd_client *client, const struct request_kind *kind, uint64_t handle);
 void sleeper_wake(gemmd_client *client);
 void descriptor_update(gemmd_client *client);
+
+/* ---- posting.c ---- */
+
+/* Before a request that will be polled for. Offers the daemon a mailbox once there have been several. */
+void posting_consider(gemmd_client *client);
+void posting_reset(gemmd_client *client);
+bool posting_is_open(const gemmd_client *client);
+/* Posts the wire's one unsent frame, which leaves the wire if the worker takes it. `*reply` is NULL unless
+ * the worker has answered in the box by then. */
+gemmd_status posting_exchange(gemmd_client *client, double until, const msgpack_object **reply);
 
 /* ---- region.c ---- */
 

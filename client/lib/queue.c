@@ -97,16 +97,27 @@ void request_abandon(gemmd_request *request)
 
 /* ---- Sending ---- */
 
-/* A failure to flush is left for the receiving side to find, after whatever the daemon said last. */
-static gemmd_status send_frame(gemmd_client *client)
+static gemmd_status finish_frame(gemmd_client *client)
 {
     struct wire *wire = &client->channel.wire;
     const size_t before = wire_unsent(wire);
     TRY(writer_finish(&wire->out));
     client->bytes_written += wire_unsent(wire) - before;
-    wire_flush(wire);
-    if (wire_unsent(wire) > 0)
+    return GEMMD_OK;
+}
+
+/* A failure is left for the receiving side to find, after whatever the daemon said last. */
+static void flush(gemmd_client *client)
+{
+    wire_flush(&client->channel.wire);
+    if (wire_unsent(&client->channel.wire) > 0)
         sleeper_wake(client);
+}
+
+static gemmd_status send_frame(gemmd_client *client)
+{
+    TRY(finish_frame(client));
+    flush(client);
     return GEMMD_OK;
 }
 
@@ -145,7 +156,8 @@ static gemmd_status prepare(gemmd_request *request, bool *ready)
     return introduce(client, request->window.region ? client->staging.region : NULL, ready);
 }
 
-static gemmd_status transmit(gemmd_request *request)
+/* Leaves its frame in the wire. */
+static gemmd_status compose(gemmd_request *request)
 {
     gemmd_client *client = request->client;
     struct problem sent = request->problem;
@@ -154,7 +166,7 @@ static gemmd_status transmit(gemmd_request *request)
     request->kind->write(request, writer, &sent);
     if (request->route == ROUTE_STREAMED)
         window_write(writer, &request->window);
-    TRY(send_frame(client));
+    TRY(finish_frame(client));
     request->id = client->channel.last_id;
     request->frame_end = client->bytes_written;
     request->state = REQUEST_SENT;
@@ -196,8 +208,10 @@ void queue_send(gemmd_client *client)
         if (status == GEMMD_OK && !ready)
             return;
         if (status == GEMMD_OK && request->kind->op)
-            status = transmit(request);
-        if (request->state != REQUEST_SENT)
+            status = compose(request);
+        if (request->state == REQUEST_SENT)
+            flush(client);
+        else
             request_end(request, status);
     }
 }
@@ -343,4 +357,31 @@ bool queue_receive(gemmd_client *client, double deadline)
         any = true;
     } while (wire_unread(wire) > 0 && clock_us() < deadline);
     return any;
+}
+
+/* ---- Both at once, through the mailbox ---- */
+
+static bool may_post(const gemmd_request *request)
+{
+    const gemmd_client *client = request->client;
+    return posting_is_open(client) && request->kind->op && TAILQ_FIRST(&client->queue) == request &&
+           !client->adding.id && !client->sleeping && client->channel.wire.out.finished == 0;
+}
+
+/* A request that cannot be prepared or composed stays unsent, and queue_send then deals with it. */
+void queue_post(gemmd_request *request, double until)
+{
+    gemmd_client *client = request->client;
+    bool ready = false;
+    if (!may_post(request) || prepare(request, &ready) != GEMMD_OK || !ready ||
+        request->route == ROUTE_STREAMED || compose(request) != GEMMD_OK)
+        return;
+    const msgpack_object *reply;
+    gemmd_status status = posting_exchange(client, until, &reply);
+    if (status == GEMMD_OK && reply)
+        status = dispatch(client, reply);
+    if (status == GEMMD_OK)
+        flush(client);
+    else
+        connection_lost(client, status);
 }

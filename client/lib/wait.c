@@ -73,19 +73,23 @@ void queue_nudge(gemmd_client *client)
 static gemmd_status await(gemmd_request *request, double deadline, gemmd_result *result)
 {
     gemmd_client *client = request->client;
-    const double quick_until = clock_us() + POLL_US;
+    struct spin spin = spin_until(clock_us() + POLL_US);
+    const bool waits = request->state != REQUEST_ENDED;
+    if (request->blocking && client->polling_pays)
+        queue_post(request, spin.until);
     while (request->state != REQUEST_ENDED) {
         const bool received = advance(client, deadline);
-        const double now = clock_us();
         if (request->state == REQUEST_ENDED)
-            client->polling_pays = now < quick_until && has_cores_to_poll();
-        else if (now >= deadline)
+            break;
+        if (clock_us() >= deadline)
             return FAIL(GEMMD_ERROR_TIMEOUT, "the request has not finished yet");
-        else if (client->sleeping)
+        if (client->sleeping)
             sleep_behind_another(client, deadline);
-        else if (!received && !(client->polling_pays && client->awaited_count == 1 && now < quick_until))
+        else if (!received && !(client->polling_pays && client->awaited_count == 1 && spin_again(&spin)))
             sleep_on_socket(client, deadline);
     }
+    if (waits)
+        client->polling_pays = clock_us() < spin.until && has_cores_to_poll();
     const gemmd_status status = request->status;
     if (status != GEMMD_OK)
         error_format("%s", request->message);
@@ -98,6 +102,8 @@ static gemmd_status await(gemmd_request *request, double deadline, gemmd_result 
 gemmd_status request_run(gemmd_request *request, gemmd_result *result)
 {
     request->blocking = true;
+    if (request->client->polling_pays)
+        posting_consider(request->client);
     request_enqueue(request);
     return await(request, DEADLINE_NONE, result);
 }

@@ -57,6 +57,12 @@ void job_recycle(struct job *job)
     free(job);
 }
 
+void job_charge(struct job *job, enum resource resource, int64_t amount)
+{
+    user_charge(job->session->user, resource, amount);
+    job->charges[resource] += amount;
+}
+
 bool job_check(struct job *job, gemmd_status status)
 {
     if (status == GEMMD_OK || job->status != GEMMD_OK)

@@ -58,6 +58,8 @@ struct job {
 
 struct job *job_create(void); /* NULL when memory has run out */
 void job_recycle(struct job *job);
+/* To its user, until it has been answered. */
+void job_charge(struct job *job, enum resource resource, int64_t amount);
 
 /* Unless `status` is GEMMD_OK, and unless the job has failed already, makes it and error_message() the job's
  * reply. Returns whether the job is still sound. */

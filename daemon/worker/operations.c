@@ -37,6 +37,7 @@ static const struct operation operations[] = {
     {"gemm", gemm_accept, gemm_start, .concurrent = true},
     {"region_add", region_add, .takes_descriptor = true},
     {"region_remove", .accept = region_remove, .gives_back = true},
+    {"mailbox", .accept = mailboxes_attach},
     {"tensor_put", storage_accept_put, .start = storage_start},
     {"tensor_read", storage_accept_read, .start = storage_start},
     {"tensor_open", .accept = storage_open},

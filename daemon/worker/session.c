@@ -11,10 +11,6 @@
 #include "daemon/worker/repeats.h"
 
 enum {
-    /* An idle connection may always have one request and one reply of this size, so that a stalled one, which
-     * has used up its user's limits, stalls only itself. */
-    ALLOWANCE_BYTES = 64 << 10,
-    RELEASE_BYTES_MAX = 256,
     REFUSALS_MAX = 16, /* waiting their turn, past which the connection is not read */
     RUNNING_MAX = 32,  /* finished ones that wait to be answered included */
     PIPELINES_MAX = 2  /* one drains while the next fills */
@@ -52,12 +48,6 @@ static void send_frames(struct session *session, struct writer *writer)
     count_unread(session);
 }
 
-static void charge(struct job *job, enum resource resource, int64_t amount)
-{
-    user_charge(job->session->user, resource, amount);
-    job->charges[resource] += amount;
-}
-
 gemmd_status session_send_move(const struct job *job, const struct move *move)
 {
     TRY(move_write(&notice, job->id, move));
@@ -69,7 +59,7 @@ gemmd_status session_reserve_reply(struct job *job, int64_t bytes)
 {
     if (bytes > ALLOWANCE_BYTES)
         TRY(user_check(job->session->user, RESOURCE_REPLIES, bytes));
-    charge(job, RESOURCE_REPLIES, bytes);
+    job_charge(job, RESOURCE_REPLIES, bytes);
     return GEMMD_OK;
 }
 
@@ -98,7 +88,8 @@ static void answer(struct job *job)
     worker.statistics.requests++;
     worker.statistics.errors += job->status != GEMMD_OK;
     worker.statistics.refusals += job->status == GEMMD_ERROR_LIMIT;
-    send_frames(job->session, &job->reply);
+    if (!mailboxes_answer(job->session, &job->reply))
+        send_frames(job->session, &job->reply);
     discard(job);
 }
 
@@ -195,6 +186,7 @@ static void destroy(struct session *session)
 
 static void hang_up(struct session *session)
 {
+    mailboxes_detach(session);
     peer_close(session->peer);
     session->peer = NULL;
     count_unread(session);
@@ -253,58 +245,6 @@ static void count_receiving(struct session *session, int64_t bytes)
     session->receiving = bytes;
 }
 
-static gemmd_status check_inbox(const struct session *session, int64_t bytes)
-{
-    return bytes <= ALLOWANCE_BYTES && !session->job_count ? GEMMD_OK
-                                                           : user_check(session->user, RESOURCE_INBOX, bytes);
-}
-
-/* The wire's own copy lasts only for the event. A product that has nothing ahead of it is read there and
- * then; any other request is parsed again, for later. */
-static gemmd_status keep_request(struct job *job, const msgpack_object *message)
-{
-    size_t size;
-    const void *body = wire_body(peer_wire(job->session->peer), &size);
-    if (!job->operation->gives_back || size > RELEASE_BYTES_MAX)
-        TRY(check_inbox(job->session, (int64_t)size));
-    if (size > job->body_capacity) {
-        free(job->body);
-        job->body = malloc(size);
-        job->body_capacity = job->body ? size : 0;
-    }
-    if (!job->body)
-        return FAIL(GEMMD_ERROR_NO_MEMORY, "out of memory for a request of %zu bytes", size);
-    memcpy(job->body, body, size);
-    job->body_size = size;
-    charge(job, RESOURCE_INBOX, (int64_t)size);
-    if (job->operation->concurrent && !job->session->job_count) {
-        job->request = message;
-        job->request_body = body;
-        job->state = JOB_READ;
-        return job->operation->accept(job);
-    }
-    job->request = &job->frame.root;
-    job->request_body = job->body;
-    return frame_parse(&job->frame, job->body, size);
-}
-
-static gemmd_status admit(struct job *job, const msgpack_object *message)
-{
-    struct session *session = job->session;
-    TRY(field_uint(message, "id", &job->id));
-    TRY(operation_find(message, &job->operation));
-    if (job->operation->takes_descriptor)
-        job->descriptor = wire_take_descriptor(peer_wire(session->peer));
-    if (worker.draining)
-        return FAIL(GEMMD_ERROR_DISCONNECTED, "the daemon is stopping");
-    if (session->job_count && !job->operation->gives_back) {
-        TRY(user_check(session->user, RESOURCE_REQUESTS, 1));
-        TRY(user_check(session->user, RESOURCE_DESCRIPTORS, job->descriptor >= 0));
-    }
-    charge(job, RESOURCE_DESCRIPTORS, job->descriptor >= 0);
-    return keep_request(job, message);
-}
-
 static void take_moved(struct session *session, const msgpack_object *message)
 {
     uint64_t id = 0;
@@ -320,8 +260,7 @@ static void take_moved(struct session *session, const msgpack_object *message)
     }
 }
 
-/* `message` is NULL for a frame that failed with `status`. Even a refusal waits its turn. */
-static void take_request(struct session *session, const msgpack_object *message, gemmd_status status)
+void session_take(struct session *session, const struct arrival *arrival)
 {
     struct job *job = job_create();
     if (!job) {
@@ -330,10 +269,10 @@ static void take_request(struct session *session, const msgpack_object *message,
         return;
     }
     job->session = session;
-    job_check(job, message ? admit(job, message) : status);
+    job_check(job, admit(job, arrival));
     TAILQ_INSERT_TAIL(&session->jobs, job, in_session);
     session->job_count++;
-    charge(job, RESOURCE_REQUESTS, 1);
+    job_charge(job, RESOURCE_REQUESTS, 1);
     worker.statistics.requests_in_flight++;
     worker.statistics.requests_queued++;
     if (job->status == GEMMD_OK)
@@ -344,12 +283,15 @@ static void take_request(struct session *session, const msgpack_object *message,
 
 static void on_message(void *owner, const msgpack_object *message)
 {
+    struct session *session = owner;
+    struct arrival arrival = {.message = message};
+    arrival.body = wire_body(peer_wire(session->peer), &arrival.size);
     worker_stir();
-    count_receiving(owner, 0);
+    count_receiving(session, 0);
     if (value_is(field(message, "op"), "moved"))
-        take_moved(owner, message);
+        take_moved(session, message);
     else
-        take_request(owner, message, GEMMD_OK);
+        session_take(session, &arrival);
 }
 
 static void send_last_words(struct session *session, gemmd_status why)
@@ -365,7 +307,7 @@ static void on_bad_frame(void *owner, gemmd_status why)
     if (wire_is_broken(peer_wire(session->peer)))
         send_last_words(session, why);
     else
-        take_request(session, NULL, why);
+        session_take(session, &(struct arrival){.status = why});
 }
 
 static void on_ended(void *owner, gemmd_status why)
@@ -415,6 +357,7 @@ static void greet(struct session *session)
     apply_frame_limit(session);
     session->promised_requests = limits()->requests;
     struct welcome welcome = {.gpu = device->is_gpu,
+                              .mailbox = true,
                               .frame_bytes = (int64_t)peer_wire(session->peer)->frame_limit,
                               .requests = limits()->requests,
                               .pinned_bytes = resource_limit(RESOURCE_PINNED),

@@ -3,8 +3,9 @@
 #ifndef GEMMD_DAEMON_WORKER_SESSION_H
 #define GEMMD_DAEMON_WORKER_SESSION_H
 
+#include "daemon/worker/admission.h"
 #include "daemon/worker/handles.h"
-#include "daemon/worker/job.h"
+#include "daemon/worker/mailboxes.h"
 
 struct session {
     LIST_ENTRY(session) link;
@@ -12,6 +13,7 @@ struct session {
     struct user *user;
     struct peer *peer; /* NULL once the client has gone */
     struct handles regions, tensors;
+    struct session_mailbox mailbox;
     uint64_t era; /* see repeats.h */
 
     struct job_queue jobs; /* that have not been answered */
@@ -25,6 +27,8 @@ struct session {
 /* Takes the socket, and answers the hello. */
 void session_open(const struct link_connection *client, int socket);
 
+/* Makes a job of a request. Even a refusal waits its turn. */
+void session_take(struct session *session, const struct arrival *arrival);
 /* For job_finish. The job and the session may both be gone afterwards. */
 void session_finished(struct job *job);
 gemmd_status session_reserve_reply(struct job *job, int64_t bytes);

@@ -56,12 +56,13 @@ static void nap(uint64_t waited)
 static void on_poll(uv_idle_t *handle)
 {
     lanes_poll();
+    const bool boxes_open = mailboxes_poll();
     jobs_resume_woken();
     if (worker.draining && !sessions_open())
         leave(EXIT_SUCCESS);
 
     const uint64_t quiet = uv_hrtime() - stirred_at;
-    if (quiet <= (uint64_t)settings()->poll_microseconds * 1000 || jobs_woken())
+    if (quiet <= (uint64_t)settings()->poll_microseconds * 1000 || jobs_woken() || boxes_open)
         return;
     if (!lanes_busy())
         uv_idle_stop(handle);
