@@ -88,9 +88,8 @@ bool mailboxes_poll(void)
     const uint64_t now = uv_hrtime();
     for (struct session_mailbox *mailbox = LIST_FIRST(&open_boxes), *next; mailbox; mailbox = next) {
         next = LIST_NEXT(mailbox, among_open);
-        if (!worker.draining && take(CONTAINER_OF(mailbox, struct session, mailbox)))
-            lanes_poll(); /* the device may be idle until its last launch is seen to have ended */
-        else if (worker.draining || now > mailbox->open_until)
+        if (worker.draining ||
+            (!take(CONTAINER_OF(mailbox, struct session, mailbox)) && now > mailbox->open_until))
             close_box(mailbox);
     }
     return !LIST_EMPTY(&open_boxes);

@@ -16,7 +16,8 @@ struct quick_lane {
     struct marker marker;
     bool busy;
     const struct tensor *weights; /* while it reads them, if others could have joined */
-    int crowd; /* requests that take turns on those weights; 0 until the launch before has ended */
+    int crowd;      /* requests that take turns on those weights; 0 until the launch before has ended */
+    bool gives_way; /* to the next launch on them */
     uint64_t launched_at;
     struct berth berth;
     struct bundle bundle;
@@ -85,8 +86,7 @@ static int count_waiting(const struct tensor *weights)
     return count;
 }
 
-/* Clients that are about to be answered tend to come straight back. A crowd does best in two halves, each
- * queued while the other runs, so that the device never waits for a launch or for the clients. */
+/* Clients that are about to be answered tend to come straight back. */
 static void count_crowd(const struct tensor *weights, const struct quick_lane *ended)
 {
     for (struct quick_lane *lane = lanes; weights && lane < lanes + lane_count; lane++) {
@@ -115,6 +115,7 @@ static void launch(struct quick_lane *lane, const struct routine *routine)
     struct bundle *bundle = &lane->bundle;
     lane->busy = true;
     lane->crowd = 0;
+    lane->gives_way = false;
     lane->launched_at = uv_hrtime();
     const gemmd_status status = bundle_launch(bundle, &lane->berth, routine);
     lane_mark(lane->berth.lane, &lane->marker, on_done);
@@ -193,8 +194,7 @@ static bool fill(struct quick_lane *lane, struct job *leader, struct routine *ro
 static bool should_wait(const struct job *job)
 {
     for (const struct quick_lane *lane = lanes; job->weights && lane < lanes + lane_count; lane++)
-        if (lane->busy && lane->weights == job->weights &&
-            (!lane->crowd || count_waiting(job->weights) < MIN(lane->crowd / 2, MERGE_JOBS_MAX)))
+        if (lane->busy && lane->weights == job->weights && !lane->gives_way)
             return true;
     return false;
 }
@@ -222,6 +222,19 @@ static void dispatch(void)
         }
         if (!lanes[index].busy)
             return;
+    }
+}
+
+/* A crowd does best in two halves, each queued while the other runs, so that the device waits neither for a
+ * launch nor for the clients. */
+void quick_overlap(void)
+{
+    for (struct quick_lane *lane = lanes; !TAILQ_EMPTY(&waiting) && lane < lanes + lane_count; lane++) {
+        if (!lane->weights || !lane->crowd || lane->gives_way)
+            continue;
+        lane->gives_way = count_waiting(lane->weights) >= MIN(lane->crowd / 2, MERGE_JOBS_MAX);
+        if (lane->gives_way)
+            dispatch();
     }
 }
 

@@ -9,5 +9,7 @@ gemmd_status quick_open(int lane_count);
 /* For a product that has been cut. */
 bool quick_suits(struct job *job);
 void quick_start(struct job *job);
+/* Starts launches ahead of their turn. For when all that has arrived has been read, so that they are full. */
+void quick_overlap(void);
 
 #endif

@@ -55,8 +55,9 @@ static void nap(uint64_t waited)
 
 static void on_poll(uv_idle_t *handle)
 {
-    lanes_poll();
     const bool boxes_open = mailboxes_poll();
+    quick_overlap();
+    lanes_poll();
     jobs_resume_woken();
     if (worker.draining && !sessions_open())
         leave(EXIT_SUCCESS);
