@@ -8,7 +8,7 @@
 
 #include "client/lib/crew.h"
 
-enum { CACHE_LINE = 64, UNCACHED_WIDTH_MIN = 1024 };
+enum { CACHE_LINE = 64, UNCACHED_WIDTH_MIN = 1024, PREFETCH_BYTES = 4096 };
 
 struct job {
     struct move move;
@@ -23,10 +23,13 @@ static void copy_uncached(char *to, const char *from, size_t bytes)
     const size_t head = MIN(-(uintptr_t)to % CACHE_LINE, bytes);
     size_t at = head;
     memcpy(to, from, head);
-    for (; at + CACHE_LINE <= bytes; at += CACHE_LINE)
+    for (; at + CACHE_LINE <= bytes; at += CACHE_LINE) {
+        if (at + PREFETCH_BYTES < bytes) /* the processor does not look past the end of a page */
+            _mm_prefetch(from + at + PREFETCH_BYTES, _MM_HINT_T1);
 #pragma GCC unroll 4
         for (size_t part = 0; part < CACHE_LINE; part += sizeof(__m128i))
             _mm_stream_si128((void *)(to + at + part), _mm_loadu_si128((const void *)(from + at + part)));
+    }
     memcpy(to + at, from + at, bytes - at);
 }
 
