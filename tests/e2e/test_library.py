@@ -1,5 +1,6 @@
 """libgemmd, through tests/programs/library_user.c and the examples."""
 
+import contextlib
 import itertools
 import os
 import re
@@ -197,6 +198,14 @@ def test_anothers_shared_name_does_not_hide_ones_own_on_a_second_gpu(start_daemo
         assert run(USER, "by_name", "w", "open", env=daemon.client_env).stdout == "gpu0 found\n"
 
 
+def processes_naming(word):
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            found += [path] * (word.encode() in path.read_bytes())
+    return found
+
+
 @pytest.fixture
 def own_session():
     """An environment in which the user's own socket is in a new folder."""
@@ -209,6 +218,8 @@ def own_session():
         places = dict.fromkeys(["XDG_RUNTIME_DIR", "XDG_CACHE_HOME", "HOME"], folder)
         env = {**places, "GEMMD_SOCKET": None, "GEMMD_AUTOSTART": None, "DAEMON_TO_START": script}
         yield env
+        # One that lost a race to start would win it, if it were still on its way when the winner left.
+        wait_until(lambda: len(processes_naming(folder)) <= 1, "the other daemons to exit")
         if kctl("status", env=env, status=None).returncode == 0:
             pid = kctl_json("status", env=env)["pid"]
             os.kill(pid, signal.SIGTERM)
