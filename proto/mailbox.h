@@ -20,7 +20,8 @@ enum mailbox_state { MAILBOX_EMPTY, MAILBOX_POSTED, MAILBOX_TAKEN, MAILBOX_ANSWE
 
 struct mailbox {
     _Atomic uint32_t state;
-    _Atomic uint32_t open; /* not 0 while the worker polls it */
+    _Atomic uint32_t open;      /* not 0 while the worker polls it */
+    _Atomic uint32_t busy_core; /* at its last reply: 1 + its core if it had other boxes open, else 0 */
     _Alignas(MAILBOX_FRAME_OFFSET) unsigned char frame[MAILBOX_FRAME_BYTES];
 };
 

@@ -11,6 +11,7 @@
 #include <sys/queue.h>
 
 #include "client/lib/channel.h"
+#include "client/lib/spin.h"
 #include "proto/error.h"
 #include "proto/mailbox.h"
 
@@ -120,8 +121,9 @@ struct gemmd_client {
     } adding;
 
     bool sleeping, polling_pays;
-    int wake;         /* an eventfd that ends the sleep */
-    int epoll, ready; /* gemmd_descriptor's; -1 until it is called */
+    double yield_after; /* clock_us until which polling keeps the core */
+    int wake;           /* an eventfd that ends the sleep */
+    int epoll, ready;   /* gemmd_descriptor's; -1 until it is called */
     uint32_t watched;
     bool is_ready;
 
@@ -177,9 +179,9 @@ void request_end(gemmd_request *request, gemmd_status status);
 void request_abandon(gemmd_request *request);
 /* Sends what may be sent, connecting first if need be. */
 void queue_send(gemmd_client *client);
-/* Sends a request through the mailbox, if it is the only one and the box is open, and polls for its reply
- * until then. Whatever is left to do is done by the socket. */
-void queue_post(gemmd_request *request, double until);
+/* Sends a request through the mailbox, if it is the only one and the box is open, and polls for its reply.
+ * Whatever is left to do is done by the socket. */
+void queue_post(gemmd_request *request, struct spin *spin);
 /* Handles what has arrived, until the deadline has passed. False if nothing had. */
 bool queue_receive(gemmd_client *client, double deadline);
 
@@ -200,9 +202,11 @@ void descriptor_update(gemmd_client *client);
 void posting_consider(gemmd_client *client);
 void posting_reset(gemmd_client *client);
 bool posting_is_open(const gemmd_client *client);
+/* Whether the worker was last seen serving others on the calling thread's core. */
+bool posting_shares_core(const gemmd_client *client);
 /* Posts the wire's one unsent frame, which leaves the wire if the worker takes it. `*reply` is NULL unless
- * the worker has answered in the box by then. */
-gemmd_status posting_exchange(gemmd_client *client, double until, const msgpack_object **reply);
+ * the worker has answered in the box before the spin is over. */
+gemmd_status posting_exchange(gemmd_client *client, struct spin *spin, const msgpack_object **reply);
 
 /* ---- region.c ---- */
 

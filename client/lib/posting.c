@@ -1,7 +1,8 @@
 /* The client's end of proto/mailbox.h. An exchange begins and ends within one hold of the lock, so other
  * threads, forks and the descriptor never meet a request that is in the box. */
+#include <sched.h>
+
 #include "client/lib/client.h"
-#include "client/lib/spin.h"
 
 enum { QUICK_REQUESTS_FIRST = 16 }; /* by the socket, so that a short process never pays for a mailbox */
 
@@ -56,13 +57,19 @@ bool posting_is_open(const gemmd_client *client)
     return client->posting.region && box_of(client)->open;
 }
 
+bool posting_shares_core(const gemmd_client *client)
+{
+    const uint32_t core = client->posting.region ? box_of(client)->busy_core : 0;
+    return core != 0 && core - 1 == (uint32_t)sched_getcpu();
+}
+
 static bool is_pending(const struct mailbox *box)
 {
     const uint32_t state = box->state;
     return state == MAILBOX_TAKEN || (state == MAILBOX_POSTED && box->open);
 }
 
-gemmd_status posting_exchange(gemmd_client *client, double until, const msgpack_object **reply)
+gemmd_status posting_exchange(gemmd_client *client, struct spin *spin, const msgpack_object **reply)
 {
     struct mailbox *box = box_of(client);
     struct wire *wire = &client->channel.wire;
@@ -70,7 +77,7 @@ gemmd_status posting_exchange(gemmd_client *client, double until, const msgpack_
     if (!mailbox_write(box, &wire->out))
         return GEMMD_OK;
     box->state = MAILBOX_POSTED;
-    for (struct spin spin = spin_until(until); is_pending(box) && spin_again(&spin);)
+    while (is_pending(box) && spin_again(spin))
         continue;
     const uint32_t reached = atomic_exchange(&box->state, MAILBOX_EMPTY);
     if (reached != MAILBOX_POSTED)

@@ -369,7 +369,7 @@ static bool may_post(const gemmd_request *request)
 }
 
 /* A request that cannot be prepared or composed stays unsent, and queue_send then deals with it. */
-void queue_post(gemmd_request *request, double until)
+void queue_post(gemmd_request *request, struct spin *spin)
 {
     gemmd_client *client = request->client;
     bool ready = false;
@@ -377,7 +377,7 @@ void queue_post(gemmd_request *request, double until)
         request->route == ROUTE_STREAMED || compose(request) != GEMMD_OK)
         return;
     const msgpack_object *reply;
-    gemmd_status status = posting_exchange(client, until, &reply);
+    gemmd_status status = posting_exchange(client, spin, &reply);
     if (status == GEMMD_OK && reply)
         status = dispatch(client, reply);
     if (status == GEMMD_OK)

@@ -1,6 +1,7 @@
 #include "client/lib/spin.h"
 
 #include <sched.h>
+#include <sys/param.h>
 
 #include "proto/wire.h"
 
@@ -8,7 +9,7 @@ enum { YIELD_US = 4 };
 
 struct spin spin_until(double until)
 {
-    return (struct spin){until, clock_us() + YIELD_US};
+    return (struct spin){.until = until, .yield_at = clock_us() + YIELD_US};
 }
 
 /* Leaves the core's units to its other hardware thread. */
@@ -28,7 +29,9 @@ bool spin_again(struct spin *spin)
         return false;
     if (now >= spin->yield_at) {
         sched_yield();
-        *spin = spin_until(spin->until);
+        const double back = clock_us();
+        spin->longest_yield = MAX(spin->longest_yield, back - now);
+        spin->yield_at = back + YIELD_US;
     }
     relax();
     return true;

@@ -6,7 +6,8 @@
 
 /* Times are clock_us's. */
 struct spin {
-    double until, yield_at;
+    double until, yield_at; /* DEADLINE_NONE for never */
+    double longest_yield;
 };
 
 struct spin spin_until(double until);

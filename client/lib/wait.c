@@ -4,12 +4,17 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "client/lib/client.h"
-#include "client/lib/spin.h"
 
-enum { POLL_US = 500, POLL_CORES_MIN = 2 /* on one, polling only takes time from the worker */ };
+enum {
+    POLL_US = 500,
+    YIELD_PAUSE_FACTOR = 100, /* so that slow yields take a hundredth of the time */
+    YIELD_PAUSE_US_MAX = 1000000,
+    POLL_CORES_MIN = 2 /* on one, polling only takes time from the worker */
+};
 
 void sleeper_wake(gemmd_client *client)
 {
@@ -68,15 +73,34 @@ void queue_nudge(gemmd_client *client)
     advance(client, 0);
 }
 
+/* Another poller soon gives the core back, but a thread that computes keeps it for milliseconds. That is
+ * worth it only if the thread is the worker, with other clients to serve. */
+static struct spin begin_polling(const gemmd_client *client)
+{
+    const double now = clock_us();
+    struct spin spin = spin_until(now + POLL_US);
+    if (now < client->yield_after && !posting_shares_core(client))
+        spin.yield_at = DEADLINE_NONE;
+    return spin;
+}
+
+static void end_polling(gemmd_client *client, const struct spin *spin)
+{
+    const double now = clock_us();
+    client->polling_pays = now < spin->until && has_cores_to_poll();
+    if (spin->longest_yield > POLL_US && !posting_shares_core(client))
+        client->yield_after = now + MIN(spin->longest_yield * YIELD_PAUSE_FACTOR, YIELD_PAUSE_US_MAX);
+}
+
 /* Waking costs as much as a small product. So a lone request is polled for before sleeping, for as long as
  * such requests have been quick. */
 static gemmd_status await(gemmd_request *request, double deadline, gemmd_result *result)
 {
     gemmd_client *client = request->client;
-    struct spin spin = spin_until(clock_us() + POLL_US);
+    struct spin spin = begin_polling(client);
     const bool waits = request->state != REQUEST_ENDED;
     if (request->blocking && client->polling_pays)
-        queue_post(request, spin.until);
+        queue_post(request, &spin);
     while (request->state != REQUEST_ENDED) {
         const bool received = advance(client, deadline);
         if (request->state == REQUEST_ENDED)
@@ -89,7 +113,7 @@ static gemmd_status await(gemmd_request *request, double deadline, gemmd_result 
             sleep_on_socket(client, deadline);
     }
     if (waits)
-        client->polling_pays = clock_us() < spin.until && has_cores_to_poll();
+        end_polling(client, &spin);
     const gemmd_status status = request->status;
     if (status != GEMMD_OK)
         error_format("%s", request->message);

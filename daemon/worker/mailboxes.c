@@ -1,5 +1,7 @@
 #include "daemon/worker/mailboxes.h"
 
+#include <sched.h>
+
 #include "daemon/worker/session.h"
 #include "proto/mailbox.h"
 
@@ -32,6 +34,9 @@ static void open_box(struct session_mailbox *mailbox)
         box_of(mailbox)->open = 1;
         worker_stir();
     }
+    const bool alone = LIST_FIRST(&open_boxes) == mailbox && !LIST_NEXT(mailbox, among_open);
+    atomic_store_explicit(&box_of(mailbox)->busy_core, alone ? 0 : (uint32_t)sched_getcpu() + 1,
+                          memory_order_relaxed);
     mailbox->open_until = uv_hrtime() + (uint64_t)settings()->poll_microseconds * 1000;
 }
 

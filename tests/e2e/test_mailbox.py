@@ -1,6 +1,7 @@
 """Requests through shared memory: the worker's end by the raw protocol, and both ends through the library."""
 
 import contextlib
+import itertools
 import os
 import signal
 import struct
@@ -28,7 +29,7 @@ class Poster(Client):
     def __init__(self, daemon):
         super().__init__(daemon)
         self.handle, self.box = self.region(BYTES)
-        self.words = self.box[:8].view("<u4")
+        self.words = self.box[:12].view("<u4")
         self.call("mailbox", region=self.handle)
 
     @property
@@ -150,7 +151,7 @@ def test_a_client_that_scribbles_on_its_box_hurts_nobody_else(daemon):
             client.send("tensor_list")
             for _ in range(500):
                 client.box[FRAME_AT : FRAME_AT + good.size] = good
-                client.words[:] = rng.choice([POSTED, POSTED, TAKEN, 1 << 31], 2)
+                client.words[:2] = rng.choice([POSTED, POSTED, TAKEN, 1 << 31], 2)
                 client.box[FRAME_AT + rng.integers(good.size)] = rng.integers(256)
             multiply(daemon)
             return device_status(daemon)["mailbox_requests"] >= enough
@@ -170,6 +171,19 @@ def test_a_mailbox_needs_a_large_enough_region_and_outlives_its_handle(daemon):
         client.post(frame(id=1, op="region_remove", region=client.handle))
         assert client.collect()["status"] == "ok"
         wait_until(lambda: device_status(daemon)["pinned_bytes"] == BYTES, "it alone to be charged")
+
+
+def test_the_worker_names_its_core_only_while_it_has_other_boxes(daemon):
+    cores = os.sched_getaffinity(device_status(daemon)["pid"])
+    with Poster(daemon) as client:
+
+        def core():
+            client.call("tensor_list")
+            return int(client.words[2]) - 1
+
+        wait_until(lambda: core() == -1, "no core")
+        with Poster(daemon) as other:
+            wait_until(lambda: other.call("tensor_list") and core() in cores, "a core")
 
 
 def test_a_quiet_box_closes_and_is_not_read(cpu_daemon):
@@ -198,11 +212,17 @@ polls = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="the library
 
 
 def await_posts(daemon, count=100):
+    """On a busy machine the worker and a client can stay on one core, where they never poll at once."""
+    (pid,), cores = daemon.worker_pids(), os.sched_getaffinity(0)
+    turns = itertools.cycle(cores)
+
     def taken():
+        os.sched_setaffinity(pid, {next(turns)})
         return device_status(daemon).get("mailbox_requests", 0)
 
     enough = taken() + count
     wait_until(lambda: taken() >= enough, "requests through a mailbox")
+    os.sched_setaffinity(pid, cores)
 
 
 def statuses_around(event, *words, env):

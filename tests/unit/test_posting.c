@@ -77,7 +77,7 @@ static void post_and_meet(void (*workers_step)(void))
     pthread_t thread;
     step = workers_step;
     assert_int_equal(pthread_create(&thread, NULL, step_once_posted, NULL), 0);
-    queue_post(request, DEADLINE_NONE);
+    queue_post(request, &(struct spin){.until = DEADLINE_NONE});
     pthread_join(thread, NULL);
 }
 
@@ -153,7 +153,7 @@ static void d_is_untouched_if_the_worker_died_with_its_box_open(void **state)
 {
     (void)state;
     wire_close(&worker);
-    queue_post(request, 0);
+    queue_post(request, &(struct spin){0});
     assert_int_equal(request->state, REQUEST_SENT);
     assert_int_equal(gemmd_wait(request, -1, NULL), GEMMD_ERROR_NO_DAEMON);
 }
@@ -174,8 +174,24 @@ static void a_request_behind_another_is_not_posted(void **state)
     queue_send(client);
     assert_int_equal(request_new(client, request->kind, &second), GEMMD_OK);
     request_enqueue(second);
-    queue_post(second, 0);
+    queue_post(second, &(struct spin){0});
     assert_int_equal(second->state, REQUEST_QUEUED);
+}
+
+static void the_workers_core_is_recognised(void **state)
+{
+    (void)state;
+    const int core = sched_getcpu();
+    cpu_set_t before, only;
+    CPU_ZERO(&only);
+    CPU_SET(core, &only);
+    assert_int_equal(sched_getaffinity(0, sizeof before, &before), 0);
+    assert_int_equal(sched_setaffinity(0, sizeof only, &only), 0);
+    for (int said = 0; said < core + 3; said++) {
+        box->busy_core = (uint32_t)said;
+        assert_int_equal(posting_shares_core(client), said == core + 1);
+    }
+    sched_setaffinity(0, sizeof before, &before);
 }
 
 int main(void)
@@ -187,6 +203,7 @@ int main(void)
                                        TEST(d_is_undefined_if_the_worker_dies_having_taken_the_request),
                                        TEST(d_is_untouched_if_the_worker_died_with_its_box_open),
                                        TEST(an_answer_that_overruns_the_box_ends_the_connection),
-                                       TEST(a_request_behind_another_is_not_posted)};
+                                       TEST(a_request_behind_another_is_not_posted),
+                                       TEST(the_workers_core_is_recognised)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
