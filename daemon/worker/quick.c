@@ -16,8 +16,8 @@ struct quick_lane {
     struct marker marker;
     bool busy;
     const struct tensor *weights; /* while it reads them, if others could have joined */
-    int crowd;      /* requests that take turns on those weights; 0 until the launch before has ended */
-    bool gives_way; /* to the next launch on them */
+    int crowd;  /* requests that take turns on those weights; 0 until the launch before has ended */
+    int admits; /* how many of them may be launched before this launch has ended */
     uint64_t launched_at;
     struct berth berth;
     struct bundle bundle;
@@ -115,7 +115,7 @@ static void launch(struct quick_lane *lane, const struct routine *routine)
     struct bundle *bundle = &lane->bundle;
     lane->busy = true;
     lane->crowd = 0;
-    lane->gives_way = false;
+    lane->admits = 0;
     lane->launched_at = uv_hrtime();
     const gemmd_status status = bundle_launch(bundle, &lane->berth, routine);
     lane_mark(lane->berth.lane, &lane->marker, on_done);
@@ -138,11 +138,23 @@ static bool sums_as(const struct job *job, uint64_t summation)
     return device->prepare(&job->part, &wishes, &routine) == GEMMD_OK && routine.summation == summation;
 }
 
+/* How many requests a launch on these weights may have now. A launch reads all the weights, however few rows
+ * it has, so those that come meanwhile wait and share the next. Nothing waits for weights that are idle. */
+static int places_on(const struct tensor *weights)
+{
+    int places = MERGE_JOBS_MAX;
+    for (const struct quick_lane *lane = lanes; weights && lane < lanes + lane_count; lane++)
+        if (lane->busy && lane->weights == weights)
+            places = MIN(places, lane->admits);
+    return places;
+}
+
 static void gather(struct bundle *bundle, uint64_t summation)
 {
     const struct job *leader = bundle->jobs[0];
+    const int places = places_on(leader->weights);
     int64_t rows = leader->part.m;
-    for (struct job *job = TAILQ_NEXT(leader, in_queue); job && bundle->count < MERGE_JOBS_MAX;
+    for (struct job *job = TAILQ_NEXT(leader, in_queue); job && bundle->count < places;
          job = TAILQ_NEXT(job, in_queue)) {
         if (job->weights == leader->weights && rows + job->part.m <= MERGE_ROWS_MAX &&
             merge_matches(leader, job) && (job->part.m == leader->part.m || sums_as(job, summation))) {
@@ -189,20 +201,10 @@ static bool fill(struct quick_lane *lane, struct job *leader, struct routine *ro
     return true;
 }
 
-/* A launch reads all the weights, however few rows it has, so those that come meanwhile wait and share the
- * next. Nothing waits for weights that are idle. */
-static bool should_wait(const struct job *job)
-{
-    for (const struct quick_lane *lane = lanes; job->weights && lane < lanes + lane_count; lane++)
-        if (lane->busy && lane->weights == job->weights && !lane->gives_way)
-            return true;
-    return false;
-}
-
 static struct job *next_leader(void)
 {
     struct job *job = TAILQ_FIRST(&waiting);
-    while (job && should_wait(job))
+    while (job && places_on(job->weights) == 0)
         job = TAILQ_NEXT(job, in_queue);
     return job;
 }
@@ -230,11 +232,15 @@ static void dispatch(void)
 void quick_overlap(void)
 {
     for (struct quick_lane *lane = lanes; !TAILQ_EMPTY(&waiting) && lane < lanes + lane_count; lane++) {
-        if (!lane->weights || !lane->crowd || lane->gives_way)
+        if (!lane->weights || !lane->crowd || lane->admits)
             continue;
-        lane->gives_way = count_waiting(lane->weights) >= MIN(lane->crowd / 2, MERGE_JOBS_MAX);
-        if (lane->gives_way)
-            dispatch();
+        const int ready = count_waiting(lane->weights);
+        if (ready < MIN(lane->crowd / 2, MERGE_JOBS_MAX))
+            continue;
+        /* Taking more would leave the other half too small ever to go early. */
+        const int half = (MAX(lane->crowd, lane->bundle.count + ready) + 1) / 2;
+        lane->admits = ready < MERGE_JOBS_MAX ? half : MERGE_JOBS_MAX;
+        dispatch();
     }
 }
 

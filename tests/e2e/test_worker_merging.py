@@ -1,11 +1,13 @@
 """Small products on the same resident weights share launches, and keep their bits."""
 
 import contextlib
+import os
+import signal
 
 import numpy as np
 import pytest
 
-from support import wait_until
+from support import is_stopped, wait_until
 from support.fake_gpus import HANG
 from support.products import Product, Request, noisy, verify, whole
 from support.raw import device_status
@@ -28,6 +30,16 @@ def burst(requests):
     for request in requests:
         request.send()
     return [request.receive() for request in requests]
+
+
+def one_row_each(stack, daemon, count, values):
+    """Requests of as many clients, on the same weights."""
+    clients, weights = [stack.enter_context(Client(daemon)) for _ in range(count)], values(K, N)
+    clients[0].put(weights, "column", name="w")
+    return [
+        Request(client, Product(a=values(1, K), b=weights), resident={"b": client.open("w")})
+        for client in clients
+    ]
 
 
 @pytest.mark.parametrize("epilogue", [False, True])
@@ -100,15 +112,9 @@ def test_products_that_differ_get_their_own_answers(daemon, rng):
 @pytest.mark.parametrize("merge", ["on", "off"])
 def test_clients_that_wait_share_a_launch_unless_that_is_off(start_daemon, shared_cache, rng, merge):
     daemon = start_daemon("--set", f"merge={merge}", gpus="9.0", cache=shared_cache)
-    weights = whole(rng, "bf16", K, N)
     with contextlib.ExitStack() as stack:
-        clients = [stack.enter_context(Client(daemon)) for _ in range(8)]
-        clients[0].put(weights, "column", name="w")
-        requests = [
-            Request(client, Product(a=whole(rng, "bf16", 1, K), b=weights), resident={"b": client.open("w")})
-            for client in clients
-        ]
-        verify(clients[0], requests[0].product, resident={"b": clients[0].open("w")})
+        requests = one_row_each(stack, daemon, 8, lambda *shape: whole(rng, "bf16", *shape))
+        requests[0].product.check(requests[0].run())
 
         def largest_launch():
             daemon.gpus.fail("kernel", HANG, times=100)
@@ -126,43 +132,38 @@ def test_clients_that_wait_share_a_launch_unless_that_is_off(start_daemon, share
             assert largest_launch() == 1
 
 
-def test_half_of_a_crowd_is_launched_while_the_other_half_runs(start_daemon, shared_cache, rng):
+@pytest.mark.parametrize(("late", "groups"), [(1, [3] * 3), (6, [*[7] * 7, 1])])
+def test_half_of_a_crowd_is_launched_while_the_other_half_runs(start_daemon, shared_cache, rng, late, groups):
     daemon = start_daemon(gpus="9.0", cache=shared_cache)
-    weights = noisy(rng, "bf16", K, N)
+    (worker,) = daemon.worker_pids()
 
-    def send(some, launches):
-        """Each has arrived before the next is sent."""
+    def send_together(some, launches):
         before = device_status(daemon)
-        for count, request in enumerate(some, before["requests_in_flight"] + 1):
+        os.kill(worker, signal.SIGSTOP)
+        wait_until(lambda: is_stopped(worker))
+        for request in some:
             request.send()
-            wait_until(lambda count=count: device_status(daemon)["requests_in_flight"] == count)
+        os.kill(worker, signal.SIGCONT)
+        in_flight = before["requests_in_flight"] + len(some)
+        wait_until(lambda: device_status(daemon)["requests_in_flight"] == in_flight)
         assert device_status(daemon)["launches"] == before["launches"] + launches
 
     with contextlib.ExitStack() as stack:
-        clients = [stack.enter_context(Client(daemon)) for _ in range(9)]
-        clients[0].put(weights, "column", name="w")
-        requests = [
-            Request(client, Product(a=noisy(rng, "bf16", 1, K), b=weights), resident={"b": client.open("w")})
-            for client in clients
-        ]
+        requests = one_row_each(stack, daemon, 8 + late, lambda *shape: noisy(rng, "bf16", *shape))
         alone = [request.run().tobytes() for request in requests]
         first = daemon.gpus.fail("kernel", HANG)
-        send(requests[:1], launches=1)
+        send_together(requests[:1], launches=1)
         wait_until(lambda: first.fired)
-        send(requests[1:6], launches=0)
+        send_together(requests[1:6], launches=0)
         daemon.gpus.fail("kernel", HANG, times=100)
         first.error = 0
         results = [requests[0].receive().tobytes()]
-        send(requests[6:8], launches=0)
-        send(requests[8:], launches=1)
-        send(requests[:1], launches=0)
+        send_together(requests[6:8], launches=0)
+        send_together(requests[8:], launches=1)
         daemon.gpus.heal()
         results += [request.receive().tobytes() for request in requests[1:]]
-        assert results == alone and [request.reply["merged"] for request in requests] == [
-            1,
-            *[5] * 5,
-            *[3] * 3,
-        ]
+    merged = [request.reply["merged"] for request in requests]
+    assert results == alone and merged[:6] == [1, *[5] * 5] and sorted(merged[6:]) == sorted(groups)
 
 
 def test_a_stored_tuning_overrides_the_cost_model(start_daemon, shared_cache, rng):

@@ -61,6 +61,10 @@ def is_alive(pid):
     return _stat_fields(pid)[0] not in "XZ"
 
 
+def is_stopped(pid):
+    return _stat_fields(pid)[0] == "T"
+
+
 def children(pid):
     """The live processes that `pid` started."""
     everyone = (int(name) for name in os.listdir("/proc") if name.isdigit())
