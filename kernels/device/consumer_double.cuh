@@ -1,8 +1,8 @@
 // sm90.cu's consumers for f64 and cf64, which wgmma lacks: warps that load fragments and multiply by
 // mma.sync.
 #pragma once
-#include "fragments.cuh"
 #include "mma_double.cuh"
+#include "partials.cuh"
 #include "ring.cuh"
 
 constexpr int WARP_M = TILE_M / WARPS_M, WARP_N = TILE_N / WARPS_N;
@@ -26,9 +26,10 @@ template <bool k_major> INLINE u32 lane_offset(int first_row, int eighth, int sl
            ((8 * eighth % TILE_K + row) * SIZE ^ k % 8 * 16);
 }
 
-constexpr int DEPTH = SIZE == 16 ? 1 : 4, ROUNDS = TILE_K / 4 / DEPTH;
+constexpr int DEPTH = SIZE == 16 ? 2 : 4, ROUNDS = TILE_K / 4 / DEPTH;
+constexpr int GROUP = FRAGMENTS_N % 4 || SIZE == 16 ? 2 : 4; // fragments that are finished and stored
 using Fragment = Line<STORED, DEPTH>;
-using Sums = Sum[FRAGMENTS_M][4 * FRAGMENTS_N];
+using Sums = Sum[FRAGMENTS_M * 4 * FRAGMENTS_N];
 
 template <bool k_major> INLINE Fragment load_fragment(u32 tile, int first_row, int eighth, int round)
 {
@@ -43,7 +44,7 @@ template <bool k_major> INLINE Fragment load_fragment(u32 tile, int first_row, i
 
 struct Consumer {
     Ring ring;
-    int row, column;
+    int warp, row, column;
     Releaser release;
 
     // What the next multiplies need: all of the warp's rows of X, and eight of Y.
@@ -51,8 +52,9 @@ struct Consumer {
         Fragment x[2 * FRAGMENTS_M], y;
     };
 
-    METHOD Consumer(Ring stages, const Tiles &tiles, int warp)
-        : ring(stages), row(warp % WARPS_M * WARP_M), column(warp / WARPS_M * WARP_N), release(tiles)
+    METHOD Consumer(Ring stages, const Tiles &tiles, int math_warp)
+        : ring(stages), warp(math_warp), row(warp % WARPS_M * WARP_M), column(warp / WARPS_M * WARP_N),
+          release(tiles)
     {
     }
 
@@ -91,7 +93,7 @@ struct Consumer {
                 load(next, (turn + 1) % TURNS / FRAGMENTS_N, (turn + 1) % FRAGMENTS_N);
 #pragma unroll
                 for (int i = 0; i < FRAGMENTS_M; i++)
-                    mma(sums[i] + 4 * (turn % FRAGMENTS_N), now.x + 2 * i, now.y, signs);
+                    mma(sums + 4 * (i * FRAGMENTS_N + turn % FRAGMENTS_N), now.x + 2 * i, now.y, signs);
             }
         }
         release(previous);
@@ -99,14 +101,19 @@ struct Consumer {
 
     METHOD void run(const sm90_params &p, Tiles &tiles, u8 *)
     {
+        const StreamK<MATH_WARPS> stream_k{p, tiles.unit, u32(warp)};
+        if (STREAM_K)
+            stream_k.claim_counters();
         for (; tiles.more; tiles.next()) {
             Sums sums = {};
             accumulate(p.gemm, sums, tiles.steps());
+            if (STREAM_K && tiles.steps() < p.gemm.schedule.steps && !stream_k.gather(tiles.now, sums))
+                continue;
 #pragma unroll
-            for (int i = 0; i < FRAGMENTS_M; i++)
-                store_fragments<FRAGMENTS_N>(
-                    p.gemm.epilogue, sums[i],
-                    {tiles.now.output, tiles.row() + row + 16 * i, tiles.column() + column});
+            for (int i = 0; i < FRAGMENTS_M * FRAGMENTS_N; i += GROUP)
+                store_fragments<GROUP>(p.gemm.epilogue, sums + 4 * i,
+                                       {tiles.now.output, tiles.row() + row + i / FRAGMENTS_N * 16,
+                                        tiles.column() + column + i % FRAGMENTS_N * 8});
         }
     }
 };

@@ -126,22 +126,26 @@ template <bool of_row> INLINE Terms load_terms(const epilogue_params &p, u32 bat
     return terms;
 }
 
-INLINE VALUE finish(const epilogue_params &p, SUM sum, u32 batch, int row, int column, Terms of_row,
-                    Terms of_column)
+#ifdef C_TYPE
+constexpr bool ADDS_C = true;
+using Addend = C_TYPE;
+#else
+constexpr bool ADDS_C = false;
+using Addend = OUTPUT;
+#endif
+
+INLINE VALUE finish(const epilogue_params &p, SUM sum, Addend c, Terms of_row, Terms of_column)
 {
     VALUE value = VALUE(sum);
     if constexpr (SCALED)
         value = scaled_by(scaled_by(value, of_row.scale), of_column.scale);
 #ifdef BIAS_TYPE
-    value = multiply_add(scalar_value<VALUE>(p.alpha), value, SWAPPED ? of_row.bias : of_column.bias);
+    value = scale_and_add(scalar_value<VALUE>(p.alpha), value, SWAPPED ? of_row.bias : of_column.bias);
 #else
     value = multiply(scalar_value<VALUE>(p.alpha), value);
 #endif
-#ifdef C_TYPE
-    const bool inside = row < p.rows && column < p.columns;
-    const C_TYPE c = inside ? global(element<C_TYPE>(p.c, batch, row, column)) : C_TYPE{};
-    value = multiply_add(scalar_value<VALUE>(p.beta), VALUE(widen(c)), value);
-#endif
+    if constexpr (ADDS_C)
+        value = scale_and_add(scalar_value<VALUE>(p.beta), VALUE(widen(c)), value);
     return activate(value);
 }
 
@@ -155,5 +159,6 @@ INLINE void store(const epilogue_params &p, VALUE value, u32 batch, int row, int
 INLINE void finish_and_store(const epilogue_params &p, SUM sum, u32 batch, int row, int column)
 {
     const Terms of_row = load_terms<true>(p, batch, row), of_column = load_terms<false>(p, batch, column);
-    store(p, finish(p, sum, batch, row, column, of_row, of_column), batch, row, column);
+    const Addend c = ADDS_C ? global(element<Addend>(p.c, batch, row, column)) : Addend{};
+    store(p, finish(p, sum, c, of_row, of_column), batch, row, column);
 }

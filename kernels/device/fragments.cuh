@@ -45,35 +45,88 @@ INLINE void prefetch_bias(const epilogue_params &p, Place at)
 #endif
 }
 
+constexpr int PER_LANE = PAIRED ? 1 : 2, ACROSS = 4 * PER_LANE; // results in a row of a fragment
+
+// A lane's elements of C in one row of a fragment.
+struct alignas(PER_LANE * sizeof(Addend) < 16 ? PER_LANE * sizeof(Addend) : 16) Addends {
+    Addend at[PER_LANE];
+};
+
+// Brings the C of a warp's 16 rows into L2, shortly before it is needed.
+template <int columns> INLINE void prefetch_c(const epilogue_params &p, Place at)
+{
+    constexpr int PER_LINE = 128 / sizeof(Addend),
+                  LINES = (columns / (PAIRED ? 2 : 1) + PER_LINE - 1) / PER_LINE;
+    const int lane = threadIdx.x % 32, row = min(at.row + lane / 2, p.rows - 1);
+#pragma unroll 1
+    for (int line = lane % 2; line < LINES; line += 2) {
+        const int column = min(at.column / (PAIRED ? 2 : 1) + line * PER_LINE, p.columns - 1);
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(element<Addend>(p.c, at.batch, row, column)));
+    }
+}
+
+// Of `count` fragments from column `first`. Past an edge it reads the edge, for results that are not stored.
+template <int count> INLINE void load_c(const epilogue_params &p, Addends (&c)[count][2], Place at, int first)
+{
+    const int lane = threadIdx.x % 32, column = first + lane % 4 * PER_LANE;
+    const Addend *rows[2];
+#pragma unroll
+    for (int half = 0; half < 2; half++)
+        rows[half] = element<Addend>(p.c, at.batch, min(at.row + lane / 4 + 8 * half, p.rows - 1), 0);
+    const u64 offsets = p.c.address | (p.c.row_stride | p.c.batch_stride) * sizeof(Addend);
+    if (p.c.column_stride == 1 && offsets % alignof(Addends) == 0 && first + count * ACROSS <= p.columns) {
+#pragma unroll
+        for (int i = 0; i < 2 * count; i++)
+            c[i / 2][i % 2] = global(reinterpret_cast<const Addends *>(rows[i % 2] + column) + i / 2 * 4);
+    } else {
+#pragma unroll
+        for (int i = 0; i < count * PER_LANE; i++) {
+            const s64 offset =
+                min(column + i / PER_LANE * ACROSS + i % PER_LANE, p.columns - 1) * p.c.column_stride;
+#pragma unroll
+            for (int half = 0; half < 2; half++)
+                c[i / PER_LANE][half].at[i % PER_LANE] = global(rows[half] + offset);
+        }
+    }
+}
+
+// Fragments whose C is loaded at once: the most that divide `count` and that about 16 registers hold.
+INLINE constexpr int loaded_together(int count)
+{
+    int together = sizeof(Addend) <= 4 ? 4 : sizeof(Addends) <= 16 ? 2 : 1;
+    while (count % together)
+        together--;
+    return together;
+}
+
 // For a whole warp: 16 rows by 8 * count columns. Each lane loads the terms of every 32nd column for all.
 template <int count, class S, class V>
 INLINE void finish_fragments(const epilogue_params &p, const S *sums, V *values, Place at)
 {
-    constexpr int PER_LANE = PAIRED ? 1 : 2, WIDTH = 4 * PER_LANE; // results in a row of a fragment
+    constexpr int TOGETHER = loaded_together(count);
     const int lane = threadIdx.x % 32, row = at.row + lane / 4, first = at.column / (PAIRED ? 2 : 1);
     const Terms of_rows[2] = {load_terms<true>(p, at.batch, row), load_terms<true>(p, at.batch, row + 8)};
-    Terms of_columns[(count * WIDTH + 31) / 32];
+    Terms of_columns[(count * ACROSS + 31) / 32];
 #pragma unroll
-    for (int i = 0; i < (count * WIDTH + 31) / 32; i++)
+    for (int i = 0; i < (count * ACROSS + 31) / 32; i++)
         of_columns[i] = load_terms<false>(p, at.batch, first + 32 * i + lane);
+    Addends c[TOGETHER][2] = {};
 #pragma unroll
     for (int i = 0; i < count * PER_LANE; i++) {
-        const int fragment = i / PER_LANE, column = fragment * WIDTH + lane % 4 * PER_LANE + i % PER_LANE;
-#ifdef C_TYPE
-        if (i && i % (64 / sizeof(VALUE)) == 0)
-            __syncwarp(); // or ptxas starts more loads than it has registers for
-#endif
-        const Terms of_column = terms_of_lane(of_columns[fragment * WIDTH / 32], column % 32);
+        const int fragment = i / PER_LANE, column = fragment * ACROSS + lane % 4 * PER_LANE + i % PER_LANE;
+        if (ADDS_C && i % (TOGETHER * PER_LANE) == 0)
+            load_c(p, c, at, first + fragment * ACROSS);
+        const Terms of_column = terms_of_lane(of_columns[fragment * ACROSS / 32], column % 32);
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             const int j = 4 * fragment + 2 * half + i % PER_LANE;
+            const Addend addend = c[fragment % TOGETHER][half].at[i % PER_LANE];
             if constexpr (PAIRED && is_same<S, f32>) {
-                const auto value = finish(p, Complex<S>{sums[j], sums[j + 1]}, at.batch, row + 8 * half,
-                                          first + column, of_rows[half], of_column);
+                const auto value =
+                    finish(p, Complex<S>{sums[j], sums[j + 1]}, addend, of_rows[half], of_column);
                 values[j] = value.re, values[j + 1] = value.im;
             } else {
-                values[j] =
-                    finish(p, sums[j], at.batch, row + 8 * half, first + column, of_rows[half], of_column);
+                values[j] = finish(p, sums[j], addend, of_rows[half], of_column);
             }
         }
     }
@@ -152,7 +205,7 @@ template <class V> INLINE void store_four_fragments(const epilogue_params &p, co
 // A warp's 16 rows by 8 * count columns.
 template <int count> INLINE void store_fragments(const epilogue_params &p, const Sum *sums, Place at)
 {
-    // All of C is read before any of D is written: they may be one matrix, so loads cannot pass stores.
+    // C is read before D is written: they may be one matrix, so loads cannot pass stores.
     Value values[4 * count];
     finish_fragments<count>(p, sums, values, at);
     constexpr bool BY_FOURS = sizeof(Output) == 2 && count % 4 == 0;

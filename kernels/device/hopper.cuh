@@ -55,12 +55,6 @@ INLINE void cluster_sync()
     asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
-// Only a meeting: it orders no memory, and so does not wait for stores to drain.
-INLINE void cluster_meet()
-{
-    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
-}
-
 INLINE void prefetch_map(const encoded_map &map)
 {
     asm volatile("prefetch.tensormap [%0];" ::"l"(&map));

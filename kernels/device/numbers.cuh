@@ -207,8 +207,17 @@ template <class Real> INLINE Complex<Real> multiply_add(Complex<Real> a, Complex
             multiply_add(a.re, b.im, multiply_add(a.im, b.re, c.im))};
 }
 
-// A real `a` only scales, so that an infinite part of `b` does not turn the other into NaN.
+// For alpha and beta. A real `a` only scales, so that an infinite part of `b` does not turn the other into
+// NaN.
 template <class Real> INLINE Complex<Real> multiply(Complex<Real> a, Complex<Real> b)
 {
     return a.im == 0 ? multiply(b, a.re) : multiply_add(a, b, Complex<Real>{});
+}
+
+template <class T> INLINE T scale_and_add(T a, T b, T c)
+{
+    if constexpr (is_complex<T>)
+        if (a.im == 0)
+            return {multiply_add(a.re, b.re, c.re), multiply_add(a.re, b.im, c.im)};
+    return multiply_add(a, b, c);
 }

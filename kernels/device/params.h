@@ -56,6 +56,9 @@ struct __attribute__((aligned(128))) encoded_map {
     unsigned char opaque[128];
 };
 
+/* Results that wait for the next tile's multiplies are stored this many columns at a time, within a step. */
+enum { HELD_PIECE_COLUMNS = 64 };
+
 enum early_operand { EARLY_NONE, EARLY_X, EARLY_Y };
 
 /* The maps have rank 3: the contiguous dimension, the other, and the batch. */

@@ -1,12 +1,22 @@
-// Adds the parts of a tile whose k was divided. The parts stay in the accumulator's type and are added in the
-// order of k, and no block waits for another cluster.
+// Adds the parts of a tile whose k was divided. The parts stay in the accumulator's type and are added in a
+// fixed order, and no block waits for another cluster.
 #pragma once
 #include "fragments.cuh"
 #include "hopper.cuh"
 
-struct alignas(16) Quad {
-    Sum sums[4];
+constexpr int CHUNK_SUMS = 16 / sizeof(Sum);
+struct alignas(16) Chunk {
+    Sum sums[CHUNK_SUMS];
 };
+
+// Adding this changes nothing, not even the sign of a zero.
+template <class T> INLINE T negative_zero()
+{
+    if constexpr (is_complex<T>)
+        return {-0.0, -0.0};
+    else
+        return -T(0);
+}
 
 // Stream-K, for one of the `warps` warps of a unit that share a tile. Each has a counter for each shared
 // tile, filed under the tile's first unit. It holds the launch's tag above the count of parts that have
@@ -46,19 +56,25 @@ template <int warps> struct StreamK {
         __syncwarp();
     }
 
-    template <int count> METHOD Quad *part(u32 tile, u32 owner) const
+    template <int count> METHOD Chunk *part(u32 tile, u32 owner) const
     {
         const u64 slot = schedule_slot(&p.gemm.schedule, tile, owner);
-        return reinterpret_cast<Quad *>(p.partials) + (slot * warps + warp) * 8 * count + threadIdx.x % 32;
+        return reinterpret_cast<Chunk *>(p.partials) + (slot * warps + warp) * 32 * (count / CHUNK_SUMS) +
+               threadIdx.x % 32;
     }
 
     // Returns what the counter held before.
     template <int count> METHOD u64 deposit(u32 tile, u64 *word, const Sum (&sums)[count]) const
     {
-        Quad *mine = part<count>(tile, unit);
+        Chunk *mine = part<count>(tile, unit);
 #pragma unroll
-        for (int i = 0; i < count / 4; i++)
-            global(mine + 32 * i) = {{sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]}};
+        for (int i = 0; i < count / CHUNK_SUMS; i++) {
+            Chunk chunk;
+#pragma unroll
+            for (int j = 0; j < CHUNK_SUMS; j++)
+                chunk.sums[j] = sums[CHUNK_SUMS * i + j];
+            global(mine + 32 * i) = chunk;
+        }
         __syncwarp();
         u64 seen = 0;
         if (threadIdx.x % 32 == 0)
@@ -70,15 +86,15 @@ template <int warps> struct StreamK {
     {
         const uint4 *theirs = reinterpret_cast<const uint4 *>(part<count>(tile, owner));
 #pragma unroll
-        for (int i = 0; i < count / 4; i++) {
-            if (i % (count > 128 ? 4 : 16) == 0)
+        for (int i = 0; i < count / CHUNK_SUMS; i++) {
+            if (i % (sizeof sums > 512 ? 4 : 16) == 0)
                 __syncwarp(); // or ptxas starts more loads than it has registers for
             const uint4 bits = __ldcg(theirs + 32 * i);
-            Quad quad;
-            memcpy(&quad, &bits, sizeof quad);
+            Chunk chunk;
+            memcpy(&chunk, &bits, sizeof chunk);
 #pragma unroll
-            for (int j = 0; j < 4; j++)
-                sums[4 * i + j] = add(sums[4 * i + j], quad.sums[j]);
+            for (int j = 0; j < CHUNK_SUMS; j++)
+                sums[CHUNK_SUMS * i + j] = add(sums[CHUNK_SUMS * i + j], chunk.sums[j]);
         }
     }
 
@@ -89,19 +105,20 @@ template <int warps> struct StreamK {
         const u32 first = schedule_owner(s, work.tile, 0), last = schedule_owner(s, work.tile, s->steps - 1);
         u64 *word = counter(first);
         const u64 all_others = tag() + (last - first);
-        // The first part ends its unit's range, so it usually finds the others there, and need not be
-        // written.
-        const bool awaited = unit == first && __all_sync(WHOLE_WARP, read(word) == all_others);
+        // Its unit takes the last part after all else, so that usually finds the others there, and need not
+        // be written.
+        const bool awaited = unit == last && __all_sync(WHOLE_WARP, read(word) == all_others);
         if (!awaited && deposit(work.tile, word, sums) != all_others)
             return false;
         if (threadIdx.x % 32 == 0)
             *word = 0;
-        // Addition commutes, so either of the first two parts can start the sum from its registers.
-        const bool starts_sum = unit - first < 2;
+        // The sum runs from the last part to the first. Addition commutes, so either of the last two can
+        // start it from its registers.
+        const bool starts_sum = last - unit < 2;
 #pragma unroll
         for (int i = 0; i < count; i++)
-            sums[i] = starts_sum ? sums[i] : -Sum(0);
-        for (u32 owner = first; owner <= last; owner++)
+            sums[i] = starts_sum ? sums[i] : negative_zero<Sum>();
+        for (u32 owner = last + 1; owner-- > first;)
             if (owner != unit || !starts_sum)
                 add_part(work.tile, owner, sums);
         return true;
@@ -112,7 +129,7 @@ template <int warps> struct StreamK {
 // ranks, which adds and stores it. `place_of` gives a fragment's corner. The rest of the block must sync the
 // cluster once.
 template <int ranks, int threads, int count, class PlaceOf>
-INLINE void store_split_k(const epilogue_params &p, Quad *scratch, u32 rank, const Sum (&sums)[count],
+INLINE void store_split_k(const epilogue_params &p, Chunk *scratch, u32 rank, const Sum (&sums)[count],
                           PlaceOf place_of)
 {
     constexpr int FRAGMENTS = count / 4, TURNS = (FRAGMENTS + ranks - 1) / ranks;
@@ -131,10 +148,10 @@ INLINE void store_split_k(const epilogue_params &p, Quad *scratch, u32 rank, con
     for (int turn = 0; turn < TURNS; turn++) {
         if (turn * ranks + rank >= FRAGMENTS)
             break;
-        Quad total = scratch[turn * ranks * threads];
+        Chunk total = scratch[turn * ranks * threads];
 #pragma unroll
         for (int from = 1; from < ranks; from++) {
-            const Quad part = scratch[(turn * ranks + from) * threads];
+            const Chunk part = scratch[(turn * ranks + from) * threads];
 #pragma unroll
             for (int j = 0; j < 4; j++)
                 total.sums[j] = add(total.sums[j], part.sums[j]);

@@ -114,5 +114,9 @@ struct Producer {
                 expect(ring);
                 load(ring, step, true, true);
             }
+            // A block must outlive its peers' last arrivals on its barriers.
+#pragma unroll 1
+        for (int i = 0; MULTICAST > 1 && i < STAGES; i++, ring.advance())
+            barrier_wait(ring.empty(), ring.parity ^ 1);
     }
 };

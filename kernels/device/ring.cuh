@@ -53,7 +53,7 @@ struct Tiles {
     METHOD explicit Tiles(const schedule &of) : plan(of)
     {
         if (!STREAM_K)
-            position.shared_step = position.shared_end = 0;
+            position.shared_begin = position.shared_end = 0;
         next();
     }
     METHOD void next()
@@ -76,6 +76,15 @@ struct Tiles {
     METHOD u32 steps() const
     {
         return now.step_end - now.step_begin;
+    }
+    METHOD bool any_left() const
+    {
+        return position.shared_begin < position.shared_end || position.whole_tile < plan.tiles;
+    }
+    METHOD bool whole_tile_follows(u32 least_steps) const
+    {
+        return position.shared_begin == position.shared_end && position.whole_tile < plan.tiles &&
+               plan.steps >= least_steps * plan.slices;
     }
 };
 

@@ -2,7 +2,9 @@
  * so that tests on the CPU cover it.
  *
  * The first `shared_tiles` tiles are stream-K: their steps form one sequence that is cut evenly among
- * `sharing_units` units. The other tiles go whole to the units in turn. All counts stay under 2^31. */
+ * `sharing_units` units. A unit takes the later of its tiles first, which it starts at k = 0, so that the
+ * units pass through k together and share their inputs in L2. The other tiles go whole to the units in turn.
+ * All counts stay under 2^31. */
 #ifndef GEMMD_SCHEDULE_H
 #define GEMMD_SCHEDULE_H
 
@@ -33,7 +35,7 @@ struct work {
 };
 
 struct cursor {
-    unsigned shared_step, shared_end;
+    unsigned shared_begin, shared_end; /* the steps that are left */
     unsigned whole_tile;
 };
 
@@ -82,7 +84,7 @@ SCHEDULE_FUNCTION struct cursor schedule_start(const struct schedule *s, unsigne
 {
     struct cursor cursor = {0, 0, s->shared_tiles + unit};
     if (unit < s->sharing_units) {
-        cursor.shared_step = schedule_shared_begin(s, unit);
+        cursor.shared_begin = schedule_shared_begin(s, unit);
         cursor.shared_end = schedule_shared_begin(s, unit + 1);
     }
     return cursor;
@@ -90,15 +92,15 @@ SCHEDULE_FUNCTION struct cursor schedule_start(const struct schedule *s, unsigne
 
 SCHEDULE_FUNCTION bool schedule_next(const struct schedule *s, struct cursor *cursor, struct work *work)
 {
-    const bool shared = cursor->shared_step < cursor->shared_end;
+    const bool shared = cursor->shared_begin < cursor->shared_end;
     if (!shared && cursor->whole_tile >= s->tiles)
         return false;
-    *work = schedule_tile(s, shared ? cursor->shared_step / s->steps : cursor->whole_tile);
+    *work = schedule_tile(s, shared ? (cursor->shared_end - 1) / s->steps : cursor->whole_tile);
     if (shared) {
-        const unsigned first = work->tile * s->steps, end = cursor->shared_end - first;
-        work->step_begin = cursor->shared_step - first;
-        work->step_end = end < s->steps ? end : s->steps;
-        cursor->shared_step = first + work->step_end;
+        const unsigned first = work->tile * s->steps;
+        work->step_begin = cursor->shared_begin > first ? cursor->shared_begin - first : 0;
+        work->step_end = cursor->shared_end - first;
+        cursor->shared_end = first + work->step_begin;
     } else {
         cursor->whole_tile += s->units;
     }

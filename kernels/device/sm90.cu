@@ -55,6 +55,4 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
             return;
         consumer.run(p, tiles, shared + STAGES * STAGE_BYTES);
     }
-    if (MULTICAST > 1)
-        cluster_meet(); // a block must outlive its peers' last arrivals on its barriers
 }

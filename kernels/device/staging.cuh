@@ -1,6 +1,6 @@
-// Stores a warp's 16 x TILE_N results to contiguous rows, through shared memory of the warp's own, so that it
+// Stores a warp's 16 rows of results to contiguous rows, through shared memory of the warp's own, so that it
 // waits for no other warp and the copy engine does the writing.
-// Defines: TILE_N, STAGING_BYTES, STRIP_BYTES.
+// Defines: STAGING_BYTES, STRIP_BYTES.
 #pragma once
 #include "fragments.cuh"
 #include "hopper.cuh"
@@ -9,32 +9,41 @@ constexpr int OUTPUT_BYTES = sizeof(Output);
 // Copying by rows needs 16 more bytes for each of 8 rows, to line them up with global memory.
 constexpr int STAGING_STRIDE = STAGING_BYTES + 8 * 16;
 
+// Read anew each time, so that the compiler keeps nothing that follows from it in registers between tiles.
+INLINE u32 lane_afresh()
+{
+    u32 lane;
+    asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
+    return lane % 32;
+}
+
 struct Staging {
     u8 *memory; // of all warps, aligned to 1024
-    int warp;
+    u32 warp;
     u32 strips = 0;
 
-    METHOD void store(const sm90_params &p, const Sum *sums, Place at)
+    // Takes `width` columns, which are whole strips.
+    template <int width> METHOD void store(const sm90_params &p, const Sum *sums, Place at)
     {
-        Value values[TILE_N / 2];
-        finish_fragments<TILE_N / 8>(p.gemm.epilogue, sums, values, at);
+        Value values[width / 2];
+        finish_fragments<width / 8>(p.gemm.epilogue, sums, values, at);
         if (STRIP_BYTES && p.out_mapped)
-            store_strips(p, values, at);
+            store_strips<width>(p, values, at);
         else
-            store_rows(p.gemm.epilogue, values, at);
+            store_rows<width>(p.gemm.epilogue, values, at);
     }
 
     // By tensor map, in swizzled strips of STRIP_BYTES a row.
-    METHOD void store_strips(const sm90_params &p, const Value *all, Place at)
+    template <int width> METHOD void store_strips(const sm90_params &p, const Value *all, Place at)
     {
         constexpr int WIDTH = STRIP_BYTES ? STRIP_BYTES : 128, COLUMNS = WIDTH / OUTPUT_BYTES;
         constexpr int BUFFERS = STAGING_BYTES / (16 * WIDTH);
-        const int lane = threadIdx.x % 32;
+        const int lane = lane_afresh();
         auto swizzled = [](int row, int byte) {
             return row * WIDTH + (byte ^ (row * WIDTH / 128 % (WIDTH / 16) * 16));
         };
 #pragma unroll
-        for (int strip = 0; strip < TILE_N / COLUMNS; strip++, strips++) {
+        for (int strip = 0; strip < width / COLUMNS; strip++, strips++) {
             const Value *values = all + strip * COLUMNS / 2;
             u8 *buffer = memory + warp * STAGING_BYTES + strips % BUFFERS * 16 * WIDTH;
             await_stores<BUFFERS - 1>();
@@ -62,14 +71,14 @@ struct Staging {
 
     // At any alignment. Each row is staged at the offset from 16 bytes that it has in global memory, so that
     // the copy engine can take all of it but the two ends. Four lanes hold a row.
-    METHOD void store_rows(const epilogue_params &p, const Value *all, Place at)
+    template <int width> METHOD void store_rows(const epilogue_params &p, const Value *all, Place at)
     {
-        constexpr int MOST = STAGING_BYTES / 8 / OUTPUT_BYTES, COLUMNS = TILE_N < MOST ? TILE_N : MOST;
-        constexpr int PIECES = (TILE_N + COLUMNS - 1) / COLUMNS;
-        const int lane = threadIdx.x % 32;
+        constexpr int MOST = STAGING_BYTES / 8 / OUTPUT_BYTES, COLUMNS = width < MOST ? width : MOST;
+        constexpr int PIECES = (width + COLUMNS - 1) / COLUMNS;
+        const int lane = lane_afresh();
 #pragma unroll
         for (int turn = 0; turn < 2 * PIECES; turn++) {
-            const int half = turn % 2, first = turn / 2 * COLUMNS, width = min(COLUMNS, TILE_N - first);
+            const int half = turn % 2, first = turn / 2 * COLUMNS, length = min(COLUMNS, width - first);
             const int row = at.row + 8 * half + lane / 4;
             Output *to =
                 reinterpret_cast<Output *>(element<OUTPUT>(p.out, at.batch, row, 0)) + at.column + first;
@@ -80,7 +89,7 @@ struct Staging {
             __syncwarp();
 #pragma unroll
             for (int i = 0; i < COLUMNS / 8; i++) {
-                if (first + 8 * i >= TILE_N)
+                if (first + 8 * i >= width)
                     continue;
                 const Value *values = all + first / 2 + 4 * i;
                 const Pair<Output> pair = narrow_both(values[2 * half], values[2 * half + 1]);
@@ -88,8 +97,8 @@ struct Staging {
                 line[8 * i + lane % 4 * 2 + 1] = pair.second;
             }
             publish_to_copy_engine();
-            const int inside = min(width, p.columns * (PAIRED ? 2 : 1) - at.column - first);
-            copy_row(to, line, row < p.rows ? max(inside, 0) : 0);
+            const int inside = min(length, p.columns * (PAIRED ? 2 : 1) - at.column - first);
+            copy_row(to, line, lane % 4, row < p.rows ? max(inside, 0) : 0);
         }
     }
 
@@ -101,16 +110,16 @@ struct Staging {
                      : "memory");
     }
 
-    INLINE void copy_row(Output *to, const Output *line, int count)
+    INLINE void copy_row(Output *to, const Output *line, int quarter, int count)
     {
         constexpr int PER_CHUNK = 16 / OUTPUT_BYTES;
         const int head = min(count, int(-u32(u64(to)) % 16 / OUTPUT_BYTES));
         const int body = (count - head) / PER_CHUNK * PER_CHUNK;
-        if (threadIdx.x % 4 == 0 && body)
+        if (quarter == 0 && body)
             store_bytes(to + head, shared_address(line + head), body * OUTPUT_BYTES);
 #pragma unroll
         for (int turn = 0; turn < PER_CHUNK / 4; turn++) {
-            const int i = 4 * turn + threadIdx.x % 4;
+            const int i = 4 * turn + quarter;
             if (i < head)
                 global(to + i) = line[i];
             if (head + body + i < count)

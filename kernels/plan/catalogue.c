@@ -132,6 +132,7 @@ static const char *const sample[] = {
     "sm90_f64_cr_f64_128x128x16_1x1_s6_direct_c_f64_relu",
     "sm90_f64_rc_f32_32x32x16_1x1_s8_swap_direct_by3",
     "sm90_cf64_rr_cf64_128x64x8_1x1_s8_direct",
+    "sm90_cf64_rc_cf64_64x128x8_1x1_s9_direct_stream_k",
     "sm90_cf64_cc_cf64_64x32x8_1x1_s8_direct_by2_bias_cf64",
     "sm80_bf16_rc_bf16_128x128x64_s3",
     "sm80_f16_cr_f16_128x128x64_s2_by2_bias_f16_gelu",

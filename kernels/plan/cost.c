@@ -160,7 +160,8 @@ static double epilogue_clocks(const struct arrangement *a, double inside)
 static double gather_clocks(const struct arrangement *a, double inside)
 {
     const struct schedule *s = &a->schedule;
-    const double kib = a->spec.tile_m * a->spec.tile_n / 256.0;
+    const double kib =
+        a->spec.tile_m * a->spec.tile_n / 1024.0 * (double)larger(4, dtype_bytes(a->geometry.stored));
     if (a->spec.split > 1)
         return K(SPLIT) + kib * K(SPLIT_PER_KIB);
     if (s->shared_tiles == 0 || s->sharing_units == s->shared_tiles)

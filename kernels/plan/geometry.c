@@ -39,6 +39,18 @@ static int sm90_epilogue_bytes(const struct kernel_spec *spec, struct geometry *
     return math_warps * (g->staging_bytes + 128);
 }
 
+/* Other tiles hide their epilogue in other ways, or have no registers to spare. */
+static int held_columns(const struct kernel_spec *spec, const struct geometry *g)
+{
+    const bool has_room = g->moves_registers && g->warps_m == 8 && !g->promotes && g->accumulators <= 128;
+    const int size = dtype_bytes(spec->output);
+    const bool fits = size == 2 || (size == 4 && !spec->c_type && spec->activation <= GEMMD_RELU);
+    if (!has_room || !g->strip_bytes || !fits)
+        return 0;
+    const int spare = 192 - g->accumulators - (spec->stream_k || spec->c_type || size == 4 ? 32 : 0);
+    return (int)smaller(smaller(spec->tile_n, 128), 2 * spare) / HELD_PIECE_COLUMNS * HELD_PIECE_COLUMNS;
+}
+
 static void sm90_geometry(const struct kernel_spec *spec, struct geometry *g)
 {
     /* Three parts of each operand leave room for enough stages only with half lines. */
@@ -58,6 +70,7 @@ static void sm90_geometry(const struct kernel_spec *spec, struct geometry *g)
     g->threads = 32 * math_warps + (g->moves_registers ? 128 : 32);
     g->stage_bytes = g->parts * (spec->tile_m + spec->tile_n) * line_bytes;
     g->shared_bytes = spec->stages * (g->stage_bytes + 16) + sm90_epilogue_bytes(spec, g);
+    g->held_columns = held_columns(spec, g);
 }
 
 static int padded_tile_bytes(bool k_major, int rows, int tile_k, int size)

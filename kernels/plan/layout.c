@@ -177,7 +177,8 @@ static void map_out(struct layout *layout, const struct arrangement *a, struct s
     const struct view *out = &params->gemm.epilogue.out;
     const int size = dtype_bytes(a->spec.output);
     const int64_t extents[3] = {a->y.rows, a->x.rows, a->problem->batch * a->schedule.slices};
-    const struct tensor_map map = map_of(size / a->geometry.expansion, extents, out->row_stride * size,
+    const int64_t pitch = (a->x.rows > 1 ? out->row_stride : a->y.side.rows) * size;
+    const struct tensor_map map = map_of(size / a->geometry.expansion, extents, pitch,
                                          out->batch_stride * size, a->geometry.strip_bytes, 16);
     params->out_mapped = true;
     builder_map(&layout->builder, &params->out_map,
@@ -187,9 +188,11 @@ static void map_out(struct layout *layout, const struct arrangement *a, struct s
 static void place_stream_k(struct builder *builder, const struct arrangement *a, struct sm90_params *params)
 {
     const int64_t blocks = (int64_t)a->schedule.sharing_units * a->geometry.cluster;
+    const int sum_bytes = (int)larger(4, dtype_bytes(a->geometry.stored));
+    const int warps = a->geometry.warps_m * a->geometry.warps_n;
     builder_point(builder, &params->partials,
-                  builder_reserve(builder, 2 * blocks * a->spec.tile_m * a->spec.tile_n * 4));
-    builder_point(builder, &params->counters, builder_reserve(builder, blocks * a->geometry.warps_m * 8));
+                  builder_reserve(builder, 2 * blocks * a->spec.tile_m * a->spec.tile_n * sum_bytes));
+    builder_point(builder, &params->counters, builder_reserve(builder, blocks * warps * 8));
     builder_nonce(builder, &params->nonce);
 }
 

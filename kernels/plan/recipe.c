@@ -66,6 +66,7 @@ static void define_pipeline(struct kernel_recipe *recipe, const struct kernel_sp
     define(recipe, "MOVES_REGISTERS", g->moves_registers);
     define(recipe, "STAGING_BYTES", g->staging_bytes ? g->staging_bytes : 2048);
     define(recipe, "STRIP_BYTES", g->strip_bytes);
+    define(recipe, "HELD_COLUMNS", g->held_columns);
 }
 
 gemmd_status kernel_recipe(const char *name, struct kernel_recipe *recipe)

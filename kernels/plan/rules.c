@@ -55,8 +55,8 @@ static const char *sm90_schedule_flaw(const struct kernel_spec *spec)
 
 static const char *sm90_double_flaw(const struct kernel_spec *spec, const struct geometry *g)
 {
-    if (!spec->direct || spec->pingpong || spec->stream_k || spec->split > 1)
-        return "f64 has direct stores and the data-parallel schedule alone";
+    if (!spec->direct || spec->pingpong || spec->split > 1)
+        return "f64 has direct stores, and no ping-pong or split-K";
     if (!is_power_of_two(spec->tile_m, 32, 256) || spec->tile_n % 32 || spec->tile_n > 256)
         return "an f64 tile has 32, 64, 128 or 256 rows, and up to 256 columns in steps of 32";
     if (g->cluster > 1)
@@ -90,6 +90,9 @@ static const char *sm80_flaw(const struct kernel_spec *spec, const struct geomet
         return "a tile's sides are powers of two, from 16 a warp to 256";
     if ((!spec->x_k_major && spec->tile_m * size < 128) || (!spec->y_k_major && spec->tile_n * size < 128))
         return "the tile is too narrow for an operand that is not k-major";
+    if (larger(spec->x_k_major ? 0 : spec->tile_m, spec->y_k_major ? 0 : spec->tile_n) * size >
+        16L * g->threads)
+        return "the tile is too wide for an operand that is not k-major";
     return NULL;
 }
 

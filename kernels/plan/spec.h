@@ -89,6 +89,7 @@ struct geometry {
     bool moves_registers; /* sm90: the producer is a warpgroup that gives its registers away */
     int staging_bytes;    /* sm90: a warp's, for results */
     int strip_bytes;      /* sm90: the width of a TMA store; 0 if the tile allows none */
+    int held_columns;     /* sm90: of a tile, that are stored during the next tile's multiplies */
     int stage_bytes, shared_bytes;
 };
 

@@ -1,6 +1,7 @@
 /* Does on the CPU what the multiplying kernels do: the tiles that the schedule hands out, and no others. Sums
  * are kept in f64, so results show a wrong layout but say nothing of a real kernel's rounding. */
 #include <string.h>
+#include <sys/param.h>
 
 #include "proto/dtype.h"
 #include "tests/fake_driver/matrix.h"
@@ -150,7 +151,8 @@ static CUresult bind_maps(const struct run *run, const struct sm90_params *param
     CHECK(matrix_of_map(run, "Y", &params->y.whole, p->geometry.stored, spec->y_k_major, &p->y));
     if (params->out_mapped)
         CHECK(matrix_of_map(run, "Out", &params->out_map, spec->output, true, &p->epilogue.out));
-    const size_t partial_bytes = (size_t)(p->tile_rows * p->tile_columns) * sizeof(float);
+    const size_t sum_bytes = (size_t)MAX(4, dtype_bytes(p->geometry.stored));
+    const size_t partial_bytes = (size_t)(p->tile_rows * p->tile_columns) * sum_bytes;
     const size_t slots = (size_t)2 * p->params.schedule.sharing_units;
     ASSUME(run, slots == 0 || spec->stream_k);
     ASSUME(run, slots == 0 || memory_at(run->device, params->partials, slots * partial_bytes));
