@@ -11,13 +11,23 @@
 
 constexpr u32 WHOLE_WARP = 0xffffffff;
 
-// Must come before any access to global memory that another kernel may touch, and before any exit: a launch
-// may start while the stream's previous kernel runs, and the next one relies on this one having waited.
-INLINE void await_previous_kernel()
+// The stream's next launch may start once every block has called this, or has ended.
+INLINE void admit_next_kernel()
 {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
+}
+
+// Must come before any access to global memory that another kernel may touch, and before any exit: a launch
+// may start while the stream's previous kernel runs, and the next one relies on this one having waited.
+INLINE void await_previous_kernel(bool admits_next = true)
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+    if (admits_next)
+        admit_next_kernel();
 }
 
 // For a whole warp. Every warp of the grid gets the same answer.

@@ -26,7 +26,7 @@ template <bool k_major> INLINE u32 lane_offset(int first_row, int eighth, int sl
            ((8 * eighth % TILE_K + row) * SIZE ^ k % 8 * 16);
 }
 
-constexpr int DEPTH = SIZE == 16 ? 2 : 4, ROUNDS = TILE_K / 4 / DEPTH;
+constexpr int DEPTH = SIZE == 16 ? 1 : 4, ROUNDS = TILE_K / 4 / DEPTH;
 constexpr int GROUP = FRAGMENTS_N % 4 || SIZE == 16 ? 2 : 4; // fragments that are finished and stored
 using Fragment = Line<STORED, DEPTH>;
 using Sums = Sum[FRAGMENTS_M * 4 * FRAGMENTS_N];

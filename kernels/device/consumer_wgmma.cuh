@@ -3,19 +3,26 @@
 #include "held.cuh"
 #include "partials.cuh"
 #include "ring.cuh"
+#include "wgmma.cuh"
 
 constexpr int BANDS = TILE_M / (16 * WARPS_M); // of 64 rows, for each warpgroup
 constexpr int BAND_SUMS = TILE_N / 2, SUMS = BANDS * BAND_SUMS;
 constexpr int PROMPT_COLUMNS = TILE_N - HELD_COLUMNS;
+constexpr bool LOADS_TERMS_EARLY = !PROMOTES && !DIRECT; // the others have no registers for them
+constexpr int REGISTERS_FOR_C = HELD_COLUMNS ? 32 : MATH_WARPS > 8 ? 8 : 16;
 constexpr u32 C_LEAD_STEPS = 8; // long enough for C to reach L2, and too short for it to be pushed out again
 static_assert(PROMOTES || (PARTS == 1 && CHUNK_N == TILE_N), "only promotion takes a tile in pieces");
 
 struct Consumer {
     using XDescriptor = Descriptor<X_K_MAJOR, LINE_BYTES>;
     using YDescriptor = Descriptor<Y_K_MAJOR, LINE_BYTES>;
+    using BandTerms = FragmentTerms<TILE_N / 8>;
+    using TileTerms = BandTerms[BANDS];
     Ring ring;
     u32 team, warp; // the warp's number in its team
     Releaser release;
+    Staging staging;
+    Held held;
 
     METHOD Consumer(Ring stages, const Tiles &tiles, u32 math_warp)
         : ring(stages), team(math_warp / WARPS_M), warp(math_warp % WARPS_M), release(tiles)
@@ -61,21 +68,42 @@ struct Consumer {
         return empty;
     }
 
-    // Keeps one step in flight while it waits for the one before. The first stands apart so that ptxas sees
-    // that it overwrites the sums, and lets the epilogue use their registers.
-    template <class Enter, class Work> METHOD void accumulate(Sum (&sums)[SUMS], Enter enter, Work meanwhile)
+    // Keeps one step in flight while it waits for the one before. Nothing else belongs in this loop: the
+    // tensor cores idle through whatever ptxas places between two wgmmas.
+    METHOD void take_steps(Sum (&sums)[SUMS], u32 &previous, u32 count)
     {
-        u32 previous = start_step<true>(sums);
-        const u32 steps = enter();
-        meanwhile(0);
 #pragma unroll 1
-        for (u32 step = 1; step < steps; step++) {
+        for (u32 step = 0; step < count; step++) {
             const u32 empty = start_step<false>(sums);
             wgmma_wait<1>();
             release(previous);
             previous = empty;
-            meanwhile(step);
         }
+    }
+
+    // The first step stands apart so that ptxas sees that it overwrites the sums, and lets the epilogue use
+    // their registers. Finding the tile takes several divisions, so that is done while it runs.
+    METHOD void accumulate(const sm90_params &p, Tiles &tiles, bool found, Sum (&sums)[SUMS],
+                           TileTerms &terms)
+    {
+        u32 previous = start_step<true>(sums);
+        if (!found)
+            tiles.next();
+        u32 left = tiles.steps() - 1;
+        if (held.any) {
+#pragma unroll
+            for (int piece = 0; piece < Held::PIECES; piece++) {
+                take_steps(sums, previous, Held::steps_before(piece, warp / 4));
+                left -= Held::steps_before(piece, warp / 4);
+                held.store(p, staging, piece);
+            }
+        }
+        if (ADDS_C && left > C_LEAD_STEPS) {
+            take_steps(sums, previous, left - C_LEAD_STEPS);
+            left = C_LEAD_STEPS;
+        }
+        anticipate(p.gemm.epilogue, corner_of(tiles), terms);
+        take_steps(sums, previous, left);
         pass_turn();
         wgmma_wait<0>();
         pin(sums);
@@ -84,7 +112,7 @@ struct Consumer {
 
     // Tensor cores truncate as they add, and keep about 14 bits for fp8. So each step's sum starts from zero,
     // with the smallest products of parts first, and is then added in f32.
-    template <class Work> METHOD void accumulate_promoting(Sum (&sums)[SUMS], u32 steps, Work meanwhile)
+    METHOD void accumulate_promoting(Sum (&sums)[SUMS], u32 steps)
     {
         constexpr int CHUNKS = TILE_N / CHUNK_N, PRODUCTS = PARTS * (PARTS + 1) / 2;
 #pragma unroll
@@ -94,7 +122,6 @@ struct Consumer {
         for (u32 step = 0; step < steps; step++, ring.advance()) {
             const XDescriptor x = x_tile();
             const YDescriptor y = y_tile();
-            meanwhile(step);
             barrier_wait(ring.full(), ring.parity);
 #pragma unroll
             for (int piece = 0; piece < BANDS * CHUNKS; piece++) {
@@ -126,50 +153,63 @@ struct Consumer {
         return {tiles.now.output, tiles.row() + int(warp / 4 * BANDS * 64 + warp % 4 * 16), tiles.column()};
     }
 
-    INLINE void prefetch_tile_c(const epilogue_params &p, Place corner)
+    // Starts the epilogue's loads.
+    INLINE void anticipate(const epilogue_params &p, Place corner, TileTerms &terms)
     {
-#pragma unroll 1
-        for (int band = 0; band < BANDS; band++)
-            prefetch_c<TILE_N>(p, {corner.batch, corner.row + 64 * band, corner.column});
+        if (!LOADS_TERMS_EARLY)
+            prefetch_bias(p, corner);
+#pragma unroll
+        for (int band = 0; band < BANDS; band++, corner.row += 64) {
+            if (LOADS_TERMS_EARLY)
+                terms[band] = BandTerms::load(p, corner);
+            if (ADDS_C)
+                prefetch_c<TILE_N>(p, corner);
+        }
     }
 
-    // Leaves the last columns out if they are held.
-    INLINE void store(const sm90_params &p, Staging &staging, const Sum *sums, Place corner, bool holds)
+    METHOD void store_band(const sm90_params &p, const Sum *sums, Place at, const BandTerms &early, bool last,
+                           bool holds)
     {
+        const epilogue_params &epilogue = p.gemm.epilogue;
+        Value values[BAND_SUMS];
+        combine_fragments<TILE_N / 8, REGISTERS_FOR_C>(
+            epilogue, sums, values, at, LOADS_TERMS_EARLY ? early : BandTerms::load(epilogue, at));
+        if (!HELD_COLUMNS || !last) {
+            staging.store<TILE_N>(p, values, at);
+        } else if constexpr (HELD_COLUMNS > 0) {
+            if constexpr (PROMPT_COLUMNS > 0)
+                staging.store<PROMPT_COLUMNS>(p, values, at);
+            at.column += PROMPT_COLUMNS;
+            if (holds)
+                held.take(values + PROMPT_COLUMNS / 2, at);
+            else
+                staging.store<HELD_COLUMNS>(p, values + PROMPT_COLUMNS / 2, at);
+        }
+    }
+
+    METHOD void store(const sm90_params &p, const Tiles &tiles, const Sum *sums, const TileTerms &terms)
+    {
+        Place at = corner_of(tiles);
 #pragma unroll
-        for (int band = 0; band < BANDS; band++, sums += BAND_SUMS) {
-            const Place at{corner.batch, corner.row + 64 * band, corner.column};
-            if constexpr (DIRECT) {
+        for (int band = 0; band < BANDS; band++, sums += BAND_SUMS, at.row += 64) {
+            if constexpr (DIRECT)
                 store_fragments<TILE_N / 8>(p.gemm.epilogue, sums, at);
-            } else if (!HELD_COLUMNS || band < BANDS - 1) {
-                staging.store<TILE_N>(p, sums, at);
-            } else if constexpr (HELD_COLUMNS > 0) {
-                if constexpr (PROMPT_COLUMNS > 0)
-                    staging.store<PROMPT_COLUMNS>(p, sums, at);
-                if (!holds)
-                    staging.store<HELD_COLUMNS>(p, sums + PROMPT_COLUMNS / 2,
-                                                {at.batch, at.row, at.column + PROMPT_COLUMNS});
-            }
+            else
+                store_band(p, sums, at, terms[band], band == BANDS - 1,
+                           tiles.whole_tile_follows(Held::STEPS_NEEDED));
         }
     }
 
     METHOD void run(const sm90_params &p, Tiles &tiles, u8 *scratch)
     {
         const epilogue_params &epilogue = p.gemm.epilogue;
-        Staging staging{scratch, team * WARPS_M + warp};
-        Held held;
+        staging = {scratch, team * WARPS_M + warp};
         const StreamK<MULTICAST * WARPS_M> stream_k{p, tiles.unit, tiles.rank * WARPS_M + warp};
         if (STREAM_K)
             stream_k.claim_counters();
         for (u32 turn = 0, more = tiles.more; more; more = tiles.any_left(), turn++) {
-            // Finding a tile takes several divisions, so that is done while its first step runs.
-            auto enter = [&] {
-                if (turn && !PINGPONG)
-                    tiles.next();
-                prefetch_bias(epilogue, {tiles.now.output, 0, tiles.column()});
-                return tiles.steps();
-            };
-            if (PINGPONG && turn)
+            constexpr bool FINDS_FIRST = PINGPONG || PROMOTES;
+            if (FINDS_FIRST && turn)
                 tiles.next();
             if (PINGPONG && turn % 2 != team) {
                 ring.skip(tiles.steps());
@@ -178,33 +218,24 @@ struct Consumer {
             if (PINGPONG && turn)
                 await_turn();
             Sum sums[SUMS];
-            auto meanwhile = [&](u32 step) {
-                held.store_if_due(p, staging, step);
-                if (ADDS_C && step + min(tiles.steps(), C_LEAD_STEPS) == tiles.steps())
-                    prefetch_tile_c(epilogue, corner_of(tiles));
-            };
-            if constexpr (PROMOTES)
-                accumulate_promoting(sums, enter(), meanwhile);
-            else
-                accumulate(sums, enter, meanwhile);
+            TileTerms terms;
+            if constexpr (PROMOTES) {
+                anticipate(epilogue, corner_of(tiles), terms);
+                accumulate_promoting(sums, tiles.steps());
+            } else {
+                accumulate(p, tiles, FINDS_FIRST || !turn, sums, terms);
+            }
+            held.drop();
 
             const Place corner = corner_of(tiles);
             if constexpr (SPLIT > 1) {
-                store_split_k<SPLIT, 32 * WARPS_M>(
-                    epilogue, reinterpret_cast<Chunk *>(scratch), tiles.rank, sums, [&](int i) {
-                        return Place{corner.batch, corner.row + i / (TILE_N / 8) * 64,
-                                     corner.column + i % (TILE_N / 8) * 8};
-                    });
+                store_split_k<SPLIT, 32 * WARPS_M, TILE_N / 8>(epilogue, reinterpret_cast<Chunk *>(scratch),
+                                                               tiles.rank, sums, corner);
                 return;
             }
-            const bool stores =
-                corner.row < epilogue.rows &&
-                (!STREAM_K || tiles.steps() == p.gemm.schedule.steps || stream_k.gather(tiles.now, sums));
-            const bool holds = HELD_COLUMNS && stores && tiles.whole_tile_follows(Held::STEPS_NEEDED);
-            if (stores)
-                store(p, staging, sums, corner, holds);
-            held.take(sums + SUMS - HELD_COLUMNS / 2,
-                      {corner.batch, corner.row + 64 * (BANDS - 1), corner.column + PROMPT_COLUMNS}, holds);
+            if (corner.row < epilogue.rows &&
+                (!STREAM_K || tiles.steps() == p.gemm.schedule.steps || stream_k.gather(tiles.now, sums)))
+                store(p, tiles, sums, terms);
         }
         if (!DIRECT)
             await_stores<0>();

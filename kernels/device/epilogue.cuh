@@ -105,27 +105,6 @@ template <class T> INLINE T scaled_by(T x, f32 scale)
         return multiply(x, T(scale));
 }
 
-// What one row, or one column, of Out brings to its results. The bias runs along one of the two.
-struct Terms {
-    f32 scale;
-    VALUE bias;
-};
-
-// Takes an index past the edge too, and then reads the edge, so that callers need no branch.
-template <bool of_row> INLINE Terms load_terms(const epilogue_params &p, u32 batch, int index)
-{
-    const int row = of_row ? min(index, p.rows - 1) : 0, column = of_row ? 0 : min(index, p.columns - 1);
-    const view &scales = of_row ? p.x_scale : p.y_scale;
-    Terms terms{1, VALUE{}};
-    if (SCALED && scales.address)
-        terms.scale = global(element<f32>(scales, batch, row, column));
-#ifdef BIAS_TYPE
-    if (of_row == SWAPPED)
-        terms.bias = VALUE(widen(global(element<BIAS_TYPE>(p.bias, batch, row, column))));
-#endif
-    return terms;
-}
-
 #ifdef C_TYPE
 constexpr bool ADDS_C = true;
 using Addend = C_TYPE;
@@ -134,31 +113,64 @@ constexpr bool ADDS_C = false;
 using Addend = OUTPUT;
 #endif
 
-INLINE VALUE finish(const epilogue_params &p, SUM sum, Addend c, Terms of_row, Terms of_column)
+#ifdef BIAS_TYPE
+constexpr bool ADDS_BIAS = true;
+using Bias = BIAS_TYPE;
+#else
+constexpr bool ADDS_BIAS = false;
+using Bias = OUTPUT;
+#endif
+
+// What one row, or one column, of Out brings to its results. The bias runs along one of the two.
+template <class B> struct TermsOf {
+    f32 scale;
+    B bias;
+};
+using StoredTerms = TermsOf<Bias>; // nothing waits for their loads until they are widened
+using Terms = TermsOf<VALUE>;
+
+// Takes an index past the edge too, and then reads the edge, so that callers need no branch.
+template <bool of_row> INLINE StoredTerms load_terms(const epilogue_params &p, u32 batch, int index)
+{
+    const int row = of_row ? min(index, p.rows - 1) : 0, column = of_row ? 0 : min(index, p.columns - 1);
+    const view &scales = of_row ? p.x_scale : p.y_scale;
+    StoredTerms terms{1, Bias{}};
+    if (SCALED && scales.address)
+        terms.scale = global(element<f32>(scales, batch, row, column));
+    if (ADDS_BIAS && of_row == SWAPPED)
+        terms.bias = global(element<Bias>(p.bias, batch, row, column));
+    return terms;
+}
+
+INLINE Terms widen_terms(StoredTerms terms)
+{
+    if constexpr (ADDS_BIAS)
+        return {terms.scale, VALUE(widen(terms.bias))};
+    else
+        return {terms.scale, VALUE{}};
+}
+
+// All but the activation.
+INLINE VALUE combine(const epilogue_params &p, SUM sum, Addend c, Terms of_row, Terms of_column)
 {
     VALUE value = VALUE(sum);
     if constexpr (SCALED)
         value = scaled_by(scaled_by(value, of_row.scale), of_column.scale);
-#ifdef BIAS_TYPE
-    value = scale_and_add(scalar_value<VALUE>(p.alpha), value, SWAPPED ? of_row.bias : of_column.bias);
-#else
-    value = multiply(scalar_value<VALUE>(p.alpha), value);
-#endif
+    if constexpr (ADDS_BIAS)
+        value = scale_and_add(scalar_value<VALUE>(p.alpha), value, SWAPPED ? of_row.bias : of_column.bias);
+    else
+        value = multiply(scalar_value<VALUE>(p.alpha), value);
     if constexpr (ADDS_C)
         value = scale_and_add(scalar_value<VALUE>(p.beta), VALUE(widen(c)), value);
-    return activate(value);
-}
-
-INLINE void store(const epilogue_params &p, VALUE value, u32 batch, int row, int column)
-{
-    if (row < p.rows && column < p.columns)
-        global(element<OUTPUT>(p.out, batch, row, column)) = narrow<OUTPUT>(value);
+    return value;
 }
 
 // For a result inside Out.
 INLINE void finish_and_store(const epilogue_params &p, SUM sum, u32 batch, int row, int column)
 {
-    const Terms of_row = load_terms<true>(p, batch, row), of_column = load_terms<false>(p, batch, column);
+    const Terms of_row = widen_terms(load_terms<true>(p, batch, row)),
+                of_column = widen_terms(load_terms<false>(p, batch, column));
     const Addend c = ADDS_C ? global(element<Addend>(p.c, batch, row, column)) : Addend{};
-    store(p, finish(p, sum, c, of_row, of_column), batch, row, column);
+    global(element<OUTPUT>(p.out, batch, row, column)) =
+        narrow<OUTPUT>(activate(combine(p, sum, c, of_row, of_column)));
 }

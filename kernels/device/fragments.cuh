@@ -25,24 +25,25 @@ INLINE Terms terms_of_lane(Terms terms, int lane)
 {
     if constexpr (SCALED)
         terms.scale = __shfl_sync(WHOLE_WARP, terms.scale, lane);
-#if defined BIAS_TYPE && !SWAPPED
-    u32 words[sizeof terms.bias / 4];
-    memcpy(words, &terms.bias, sizeof words);
+    if constexpr (ADDS_BIAS && !SWAPPED) {
+        u32 words[sizeof terms.bias / 4];
+        memcpy(words, &terms.bias, sizeof words);
 #pragma unroll
-    for (u32 &word : words)
-        word = __shfl_sync(WHOLE_WARP, word, lane);
-    memcpy(&terms.bias, words, sizeof words);
-#endif
+        for (u32 &word : words)
+            word = __shfl_sync(WHOLE_WARP, word, lane);
+        memcpy(&terms.bias, words, sizeof words);
+    }
     return terms;
 }
 
-// Brings the bias of a tile's columns into L1 while the tile is being multiplied.
+// Brings a tile's bias nearer while the tile is being multiplied.
 INLINE void prefetch_bias(const epilogue_params &p, Place at)
 {
-#if defined BIAS_TYPE && !SWAPPED
-    const int column = min(at.column / (PAIRED ? 2 : 1) + int(threadIdx.x % 32 * 8), p.columns - 1);
-    asm volatile("prefetch.global.L1 [%0];" ::"l"(element<BIAS_TYPE>(p.bias, at.batch, 0, column)));
-#endif
+    const int first = SWAPPED ? at.row : at.column / (PAIRED ? 2 : 1);
+    const int index = min(first + int(threadIdx.x % 32 * 8), (SWAPPED ? p.rows : p.columns) - 1);
+    if (ADDS_BIAS)
+        asm volatile("prefetch.global.L1 [%0];" ::"l"(
+            element<Bias>(p.bias, at.batch, SWAPPED ? index : 0, SWAPPED ? 0 : index)));
 }
 
 constexpr int PER_LANE = PAIRED ? 1 : 2, ACROSS = 4 * PER_LANE; // results in a row of a fragment
@@ -90,136 +91,88 @@ template <int count> INLINE void load_c(const epilogue_params &p, Addends (&c)[c
     }
 }
 
-// Fragments whose C is loaded at once: the most that divide `count` and that about 16 registers hold.
-INLINE constexpr int loaded_together(int count)
+// Fragments whose C is loaded at once: the most that divide `count` and that the spare registers hold.
+INLINE constexpr int loaded_together(int count, int spare_registers)
 {
-    int together = sizeof(Addend) <= 4 ? 4 : sizeof(Addends) <= 16 ? 2 : 1;
+    int together = spare_registers / (2 * PER_LANE * ((sizeof(Addend) + 3) / 4));
     while (count % together)
         together--;
     return together;
 }
 
-// For a whole warp: 16 rows by 8 * count columns. Each lane loads the terms of every 32nd column for all.
-template <int count, class S, class V>
-INLINE void finish_fragments(const epilogue_params &p, const S *sums, V *values, Place at)
-{
-    constexpr int TOGETHER = loaded_together(count);
-    const int lane = threadIdx.x % 32, row = at.row + lane / 4, first = at.column / (PAIRED ? 2 : 1);
-    const Terms of_rows[2] = {load_terms<true>(p, at.batch, row), load_terms<true>(p, at.batch, row + 8)};
-    Terms of_columns[(count * ACROSS + 31) / 32];
+// For a warp's 16 rows by 8 * count columns. Each lane loads the terms of every 32nd column for all.
+template <int count> struct FragmentTerms {
+    static constexpr int GROUPS = (count * ACROSS + 31) / 32;
+    StoredTerms of_rows[2], of_columns[GROUPS];
+
+    INLINE FragmentTerms load(const epilogue_params &p, Place at)
+    {
+        const int lane = threadIdx.x % 32;
+        FragmentTerms terms;
 #pragma unroll
-    for (int i = 0; i < (count * ACROSS + 31) / 32; i++)
-        of_columns[i] = load_terms<false>(p, at.batch, first + 32 * i + lane);
+        for (int half = 0; half < 2; half++)
+            terms.of_rows[half] = load_terms<true>(p, at.batch, at.row + lane / 4 + 8 * half);
+#pragma unroll
+        for (int i = 0; i < GROUPS; i++)
+            terms.of_columns[i] =
+                load_terms<false>(p, at.batch, at.column / (PAIRED ? 2 : 1) + 32 * i + lane);
+        return terms;
+    }
+};
+
+// For a whole warp: all of the epilogue but the activation.
+template <int count, int spare_registers = 16, class S, class V>
+INLINE void combine_fragments(const epilogue_params &p, const S *sums, V *values, Place at,
+                              const FragmentTerms<count> &terms)
+{
+    constexpr int TOGETHER = loaded_together(count, spare_registers);
+    const int lane = threadIdx.x % 32;
     Addends c[TOGETHER][2] = {};
 #pragma unroll
     for (int i = 0; i < count * PER_LANE; i++) {
         const int fragment = i / PER_LANE, column = fragment * ACROSS + lane % 4 * PER_LANE + i % PER_LANE;
         if (ADDS_C && i % (TOGETHER * PER_LANE) == 0)
-            load_c(p, c, at, first + fragment * ACROSS);
-        const Terms of_column = terms_of_lane(of_columns[fragment * ACROSS / 32], column % 32);
+            load_c(p, c, at, at.column / (PAIRED ? 2 : 1) + fragment * ACROSS);
+        const Terms of_column =
+            terms_of_lane(widen_terms(terms.of_columns[fragment * ACROSS / 32]), column % 32);
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             const int j = 4 * fragment + 2 * half + i % PER_LANE;
             const Addend addend = c[fragment % TOGETHER][half].at[i % PER_LANE];
+            const Terms of_row = widen_terms(terms.of_rows[half]);
             if constexpr (PAIRED && is_same<S, f32>) {
-                const auto value =
-                    finish(p, Complex<S>{sums[j], sums[j + 1]}, addend, of_rows[half], of_column);
+                const auto value = combine(p, Complex<S>{sums[j], sums[j + 1]}, addend, of_row, of_column);
                 values[j] = value.re, values[j + 1] = value.im;
             } else {
-                values[j] = finish(p, sums[j], addend, of_rows[half], of_column);
+                values[j] = combine(p, sums[j], addend, of_row, of_column);
             }
         }
     }
 }
 
-// Two neighbouring results, as one store can move them.
-template <class T> struct alignas(sizeof(T) < 8 ? 2 * sizeof(T) : 16) Pair {
-    T first, second;
+struct FourValues {
+    Value at[4];
 };
 
-template <class V> INLINE Pair<Output> narrow_both(V first, V second)
+// erfcf, repeated for each accumulator, would need more registers than there are.
+[[maybe_unused]] static __device__ __noinline__ FourValues activate_four(FourValues values)
 {
-    if constexpr (sizeof(Output) < 4) {
-        const u32 bits = narrow_pair<Output>(first, second);
-        Pair<Output> pair;
-        memcpy(&pair, &bits, sizeof pair);
-        return pair;
-    } else {
-        return {Output(first), Output(second)};
-    }
+    for (Value &value : values.at)
+        value = activate(value);
+    return values;
 }
 
-// Whether a tile of this size is all inside Out, in contiguous rows that start at multiples of `alignment`.
-INLINE bool takes_vectors(const epilogue_params &p, Place corner, int rows, int columns, int alignment)
+template <int count> INLINE void activate_all(Value *values)
 {
-    const u64 offsets = p.out.address | (p.out.row_stride | p.out.batch_stride) * sizeof(OUTPUT);
-    return p.out.column_stride == 1 && offsets % alignment == 0 && corner.row + rows <= p.rows &&
-           (corner.column + columns) / (PAIRED ? 2 : 1) <= p.columns;
-}
-
-// Straight from registers to any strides.
-template <bool by_pairs, class V>
-INLINE void store_fragment(const epilogue_params &p, const V *values, Place at)
-{
-    const int lane = threadIdx.x % 32;
+    if constexpr (Activation::ACTIVATION == Activation::gelu && is_same<OUTPUT, f32>) {
 #pragma unroll
-    for (int half = 0; half < 2; half++) {
-        const int row = at.row + lane / 4 + 8 * half, column = at.column + lane % 4 * 2;
-        const V first = values[2 * half], second = values[2 * half + 1];
-        if constexpr (by_pairs) {
-            Output *to = reinterpret_cast<Output *>(element<OUTPUT>(p.out, at.batch, row, 0)) + column;
-            global(reinterpret_cast<Pair<Output> *>(to)) = narrow_both(first, second);
-        } else if constexpr (PAIRED && is_same<V, f32>) {
-            store(p, Complex<V>{first, second}, at.batch, row, column / 2);
-        } else {
-            store(p, first, at.batch, row, column);
-            store(p, second, at.batch, row, column + 1);
-        }
-    }
-}
-
-// Four fragments of 16-bit results. The four lanes of a row trade words until each holds one fragment's 16
-// bytes, since a fragment alone fills only half a sector.
-template <class V> INLINE void store_four_fragments(const epilogue_params &p, const V *values, Place at)
-{
-    const int lane = threadIdx.x % 32;
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
-        u32 words[4];
-#pragma unroll
-        for (int i = 0; i < 4; i++)
-            words[i] = narrow_pair<Output>(values[4 * i + 2 * half], values[4 * i + 2 * half + 1]);
-#pragma unroll
-        for (int trade = 0; trade < 4; trade++) {
-            const int distance = 1 + trade / 2, low = trade % 2 * (3 - distance), high = low + distance;
-            const u32 got = __shfl_xor_sync(WHOLE_WARP, lane & distance ? words[low] : words[high], distance);
-            words[low] = lane & distance ? got : words[low];
-            words[high] = lane & distance ? words[high] : got;
-        }
-        OUTPUT *to =
-            element<OUTPUT>(p.out, at.batch, at.row + lane / 4 + 8 * half, 0) + at.column + lane % 4 * 8;
-        global(reinterpret_cast<uint4 *>(to)) = {words[0], words[1], words[2], words[3]};
-    }
-}
-
-// A warp's 16 rows by 8 * count columns.
-template <int count> INLINE void store_fragments(const epilogue_params &p, const Sum *sums, Place at)
-{
-    // C is read before D is written: they may be one matrix, so loads cannot pass stores.
-    Value values[4 * count];
-    finish_fragments<count>(p, sums, values, at);
-    constexpr bool BY_FOURS = sizeof(Output) == 2 && count % 4 == 0;
-    if (takes_vectors(p, at, 16, 8 * count, BY_FOURS ? 16 : alignof(Pair<Output>))) {
-#pragma unroll
-        for (int i = 0; i < count; i += BY_FOURS ? 4 : 1) {
-            if constexpr (BY_FOURS)
-                store_four_fragments(p, values + 4 * i, {at.batch, at.row, at.column + 8 * i});
-            else
-                store_fragment<true>(p, values + 4 * i, {at.batch, at.row, at.column + 8 * i});
+        for (int i = 0; i < count; i += 4) {
+            const FourValues four = activate_four({{values[i], values[i + 1], values[i + 2], values[i + 3]}});
+            memcpy(values + i, &four, sizeof four);
         }
     } else {
 #pragma unroll
         for (int i = 0; i < count; i++)
-            store_fragment<false>(p, values + 4 * i, {at.batch, at.row, at.column + 8 * i});
+            values[i] = activate(values[i]);
     }
 }

@@ -1,37 +1,53 @@
-// The last columns of a tile's sums wait in spare registers, and are finished and stored while the tensor
-// cores work on the next tile. Defines: HELD_COLUMNS.
+// The last columns of a tile's results wait in spare registers, and are activated and stored while the tensor
+// cores work on the next tile.
+// Defines: HELD_COLUMNS.
 #pragma once
 #include "staging.cuh"
-#include "wgmma.cuh"
 
 struct Held {
     static constexpr int COLUMNS = HELD_PIECE_COLUMNS, PIECES = HELD_COLUMNS / COLUMNS;
-    // A piece waits for these, so that the stores before it have left the staging memory.
-    static constexpr int STEPS_APART = 3, STEPS_NEEDED = PIECES * STEPS_APART + 1;
-    Sum sums[PIECES ? HELD_COLUMNS / 2 : 1];
+    static constexpr int STEPS_NEEDED = 4 * PIECES + 2;
+    Value values[PIECES ? HELD_COLUMNS / 2 : 1];
     Place at;
-    u32 last_step = 0; // that stores a piece
+    bool any = false;
 
-    METHOD void store_if_due(const sm90_params &p, Staging &staging, u32 step)
+    // A piece waits until the stores before it have left the staging memory. The two warpgroups take turns,
+    // so that one of them feeds the tensor cores.
+    INLINE u32 steps_before(int piece, u32 warpgroup)
     {
-        if (step > last_step)
-            return;
-#pragma unroll
-        for (int i = 0; i < PIECES; i++) {
-            if (step != (i + 1) * STEPS_APART)
-                continue;
-            staging.store<COLUMNS>(p, sums + i * COLUMNS / 2, {at.batch, at.row, at.column + i * COLUMNS});
-            discard<COLUMNS / 2>(sums + i * COLUMNS / 2);
-        }
+        return piece ? 4 : 2 + 2 * warpgroup;
     }
 
-    // Call after every tile, so that the compiler knows the registers to be free until then.
-    METHOD void take(const Sum *from, Place corner, bool wanted)
+    METHOD void take(const Value *from, Place corner)
     {
 #pragma unroll
         for (int i = 0; i < HELD_COLUMNS / 2; i++)
-            sums[i] = from[i];
+            values[i] = from[i];
         at = corner;
-        last_step = wanted ? PIECES * STEPS_APART : 0;
+        any = true;
+    }
+
+    // Also tells the compiler that the registers are free.
+    METHOD void drop()
+    {
+#pragma unroll
+        for (Value &value : values)
+            forget(value);
+        any = false;
+    }
+
+    METHOD void store(const sm90_params &p, Staging &staging, int piece)
+    {
+        staging.store<COLUMNS>(p, values + piece * COLUMNS / 2,
+                               {at.batch, at.row, at.column + piece * COLUMNS});
+    }
+
+    INLINE void forget(f32 &value)
+    {
+        asm volatile("" : "=f"(value));
+    }
+    INLINE void forget(s32 &value)
+    {
+        asm volatile("" : "=r"(value));
     }
 };

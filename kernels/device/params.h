@@ -72,10 +72,13 @@ struct sm90_params {
     struct operand_maps x, y; /* instead of gemm.x and gemm.y */
     struct encoded_map out_map;
     struct gemm_params gemm;
-    bool out_mapped;                /* else rows of Out are copied one by one, at any alignment */
-    bool x_read_once, y_read_once;  /* so it should be the first to leave L2 */
-    unsigned char prefetched_steps; /* of those, brought to L2 while the previous kernel runs */
-    unsigned char early;            /* enum early_operand: may be read while the previous kernel runs */
+    bool out_mapped;               /* else rows of Out are copied one by one, at any alignment */
+    bool x_read_once, y_read_once; /* so it should be the first to leave L2 */
+    /* While the previous kernel runs: */
+    unsigned char early;            /* enum early_operand: may be read into the first stages */
+    unsigned char prefetched_steps; /* of operands that are read once, after those stages, go to L2 */
+    unsigned char warmed_steps;     /* of operands that blocks share, from the first, go to L2 */
+    unsigned char admission_steps;  /* if not 0, the next launch may start only this far from the last load */
     unsigned long long partials, counters, nonce; /* for stream-K */
 };
 

@@ -1,7 +1,7 @@
 // Adds the parts of a tile whose k was divided. The parts stay in the accumulator's type and are added in a
 // fixed order, and no block waits for another cluster.
 #pragma once
-#include "fragments.cuh"
+#include "direct.cuh"
 #include "hopper.cuh"
 
 constexpr int CHUNK_SUMS = 16 / sizeof(Sum);
@@ -125,20 +125,33 @@ template <int warps> struct StreamK {
     }
 };
 
-// Split-K in a cluster of `ranks` blocks: fragment i of every rank goes to the shared memory of rank i %
-// ranks, which adds and stores it. `place_of` gives a fragment's corner. The rest of the block must sync the
-// cluster once.
-template <int ranks, int threads, int count, class PlaceOf>
-INLINE void store_split_k(const epilogue_params &p, Chunk *scratch, u32 rank, const Sum (&sums)[count],
-                          PlaceOf place_of)
+// The most neighbouring fragments that each of the ranks can take at a time, from rows of `across`.
+INLINE constexpr int fragments_together(int fragments, int ranks, int across)
 {
-    constexpr int FRAGMENTS = count / 4, TURNS = (FRAGMENTS + ranks - 1) / ranks;
-    scratch += threadIdx.x;
+    int together = fragments % ranks ? 1 : fragments / ranks;
+    while (together > 1 && (across % together || fragments / ranks % together))
+        together--;
+    return together;
+}
+
+// Split-K in a cluster of `ranks` blocks, for a warp with bands of `across` fragments, 64 rows apart. The
+// fragments are dealt to the ranks' shared memory in groups, which each then adds and stores. The rest of the
+// block must sync the cluster once.
+template <int ranks, int threads, int across, int count>
+INLINE void store_split_k(const epilogue_params &p, Chunk *scratch, u32 rank, const Sum (&sums)[count],
+                          Place corner)
+{
+    constexpr int FRAGMENTS = count / 4, TOGETHER = fragments_together(FRAGMENTS, ranks, across);
+    constexpr int GROUPS = FRAGMENTS / TOGETHER, TURNS = (GROUPS + ranks - 1) / ranks;
+    auto slot = [&](int turn, int i, u32 from) {
+        return scratch + ((turn * TOGETHER + i) * ranks + from) * threads + threadIdx.x;
+    };
 #pragma unroll
     for (int i = 0; i < FRAGMENTS; i++) {
         uint4 bits;
         memcpy(&bits, sums + 4 * i, sizeof bits);
-        const u32 to = in_block(shared_address(scratch + (i / ranks * ranks + rank) * threads), i % ranks);
+        const u32 to =
+            in_block(shared_address(slot(i / TOGETHER / ranks, i % TOGETHER, rank)), i / TOGETHER % ranks);
         asm volatile("st.shared::cluster.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(bits.x), "r"(bits.y),
                      "r"(bits.z), "r"(bits.w)
                      : "memory");
@@ -146,16 +159,19 @@ INLINE void store_split_k(const epilogue_params &p, Chunk *scratch, u32 rank, co
     cluster_sync();
 #pragma unroll
     for (int turn = 0; turn < TURNS; turn++) {
-        if (turn * ranks + rank >= FRAGMENTS)
+        const int first = (turn * ranks + rank) * TOGETHER;
+        if (first >= FRAGMENTS)
             break;
-        Chunk total = scratch[turn * ranks * threads];
+        Sum total[4 * TOGETHER];
 #pragma unroll
-        for (int from = 1; from < ranks; from++) {
-            const Chunk part = scratch[(turn * ranks + from) * threads];
+        for (int i = 0; i < TOGETHER * ranks; i++) {
+            const Chunk part = *slot(turn, i / ranks, i % ranks);
 #pragma unroll
             for (int j = 0; j < 4; j++)
-                total.sums[j] = add(total.sums[j], part.sums[j]);
+                total[i / ranks * 4 + j] =
+                    i % ranks ? add(total[i / ranks * 4 + j], part.sums[j]) : part.sums[j];
         }
-        store_fragments<1>(p, total.sums, place_of(turn * ranks + rank));
+        store_fragments<TOGETHER>(
+            p, total, {corner.batch, corner.row + first / across * 64, corner.column + first % across * 8});
     }
 }

@@ -96,9 +96,21 @@ struct Producer {
             expect(ring);
             load(ring, tiles.now.step_begin + i, p.early == EARLY_X, p.early == EARLY_Y);
         }
+        if (tiles.more)
+            prefetch(early);
+    }
+
+    // Blocks that share an operand take a step of it each: more requests would only delay the first loads.
+    METHOD void prefetch(u32 early) const
+    {
+        const u32 first = tiles.now.step_begin, warmed = min(tiles.steps(), p.warmed_steps);
+        if (tiles.now.column < warmed)
+            load<true>(start, first + tiles.now.column, true, false);
+        if (tiles.now.row < warmed)
+            load<true>(start, first + tiles.now.row, false, true);
 #pragma unroll 1
-        for (u32 i = 0; tiles.more && i < min(tiles.steps(), p.prefetched_steps); i++)
-            load<true>(ring, tiles.now.step_begin + i, p.x_read_once, p.y_read_once);
+        for (u32 i = early; i < min(tiles.steps(), early + p.prefetched_steps); i++)
+            load<true>(start, first + i, p.x_read_once, p.y_read_once);
     }
 
     METHOD void run(u32 early) const
@@ -113,6 +125,8 @@ struct Producer {
                 barrier_wait(ring.empty(), ring.parity ^ 1);
                 expect(ring);
                 load(ring, step, true, true);
+                if (step + p.admission_steps == tiles.now.step_end)
+                    admit_next_kernel();
             }
             // A block must outlive its peers' last arrivals on its barriers.
 #pragma unroll 1

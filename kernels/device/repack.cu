@@ -115,9 +115,12 @@ extern "C" __global__ void __launch_bounds__(REPACK_THREADS) KERNEL(const __grid
 {
     await_previous_kernel();
     bool fit = true;
-    for (u32 tile = blockIdx.x; tile < p.jobs[0].tiles + p.jobs[1].tiles; tile += gridDim.x) {
-        const bool second = tile >= p.jobs[0].tiles;
-        fit &= repack_tile<INPUT>(p.jobs[second], second ? tile - p.jobs[0].tiles : tile);
+    const u32 tiles = p.jobs[0].tiles + p.jobs[1].tiles;
+    for (u32 tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
+        // The jobs alternate and run backwards, which leaves in L2 what the product reads first.
+        const u32 left = tiles - 1 - tile, paired = min(p.jobs[0].tiles, p.jobs[1].tiles);
+        const bool second = left < 2 * paired ? left % 2 : p.jobs[1].tiles > paired;
+        fit &= repack_tile<INPUT>(p.jobs[second], left < 2 * paired ? left / 2 : left - paired);
     }
     if constexpr (THE_FORM == Form::split) {
         // Every flag is written, by one block, so none needs clearing. The grid has at most GATE_BYTES

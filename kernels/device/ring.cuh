@@ -83,8 +83,7 @@ struct Tiles {
     }
     METHOD bool whole_tile_follows(u32 least_steps) const
     {
-        return position.shared_begin == position.shared_end && position.whole_tile < plan.tiles &&
-               plan.steps >= least_steps * plan.slices;
+        return position.whole_tile < plan.tiles && plan.steps >= least_steps * plan.slices;
     }
 };
 

@@ -2,9 +2,10 @@
  * so that tests on the CPU cover it.
  *
  * The first `shared_tiles` tiles are stream-K: their steps form one sequence that is cut evenly among
- * `sharing_units` units. A unit takes the later of its tiles first, which it starts at k = 0, so that the
- * units pass through k together and share their inputs in L2. The other tiles go whole to the units in turn.
- * All counts stay under 2^31. */
+ * `sharing_units` units. The other tiles go whole to the units in turn. All counts stay under 2^31.
+ *
+ * Units that pass through k together share their inputs in L2. So each takes its whole tiles first, and then
+ * the later of its shared ones, which it starts at k = 0. */
 #ifndef GEMMD_SCHEDULE_H
 #define GEMMD_SCHEDULE_H
 
@@ -92,8 +93,8 @@ SCHEDULE_FUNCTION struct cursor schedule_start(const struct schedule *s, unsigne
 
 SCHEDULE_FUNCTION bool schedule_next(const struct schedule *s, struct cursor *cursor, struct work *work)
 {
-    const bool shared = cursor->shared_begin < cursor->shared_end;
-    if (!shared && cursor->whole_tile >= s->tiles)
+    const bool shared = cursor->whole_tile >= s->tiles;
+    if (shared && cursor->shared_begin == cursor->shared_end)
         return false;
     *work = schedule_tile(s, shared ? (cursor->shared_end - 1) / s->steps : cursor->whole_tile);
     if (shared) {

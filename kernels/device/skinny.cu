@@ -2,7 +2,7 @@
 // product. Operands go from ordinary loads straight into mma.sync. That works because the order of k within a
 // step is free as long as X and Y agree: each lane simply takes 32 adjacent bytes of its rows.
 // A block has 16 rows of X; its warps take the steps of k in turn, and their sums are added in order.
-#include "fragments.cuh"
+#include "direct.cuh"
 #include "mma.cuh"
 
 constexpr int WARPS = THREADS / 32, FRAGMENTS = TILE_N / 8, SIZE = sizeof(STORED);

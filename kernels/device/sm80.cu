@@ -1,6 +1,6 @@
 // The family for GPUs without wgmma: cp.async fills a ring of stages, and each warp multiplies its part of
 // the tile by mma.sync. A Warp type says how fragments of the operands are loaded and multiplied.
-#include "fragments.cuh"
+#include "direct.cuh"
 #include "pipeline.cuh"
 
 constexpr int WARP_M = TILE_M / WARPS_M, WARP_N = TILE_N / WARPS_N;

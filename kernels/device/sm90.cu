@@ -38,7 +38,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         const u32 early = p.early != EARLY_NONE && tiles.more ? min(tiles.steps(), STAGES) : 0;
         if (produces && elected())
             producer.begin(early);
-        await_previous_kernel();
+        await_previous_kernel(!p.admission_steps);
         if (PARTS > 1 && !gate_is_open(p.gemm.gate))
             return;
         if (produces && elected())
@@ -50,7 +50,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
             asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(MATH_WARPS == 8 ? 232 : 160));
         Tiles tiles(p.gemm.schedule);
         Consumer consumer(ring, tiles, warp);
-        await_previous_kernel();
+        await_previous_kernel(!p.admission_steps);
         if (PARTS > 1 && !gate_is_open(p.gemm.gate))
             return;
         consumer.run(p, tiles, shared + STAGES * STAGE_BYTES);

@@ -2,10 +2,10 @@
 // waits for no other warp and the copy engine does the writing.
 // Defines: STAGING_BYTES, STRIP_BYTES.
 #pragma once
-#include "fragments.cuh"
+#include "direct.cuh"
 #include "hopper.cuh"
 
-constexpr int OUTPUT_BYTES = sizeof(Output);
+constexpr int OUTPUT_BYTES = sizeof(Output), STRIP = STRIP_BYTES ? STRIP_BYTES : 128;
 // Copying by rows needs 16 more bytes for each of 8 rows, to line them up with global memory.
 constexpr int STAGING_STRIDE = STAGING_BYTES + 8 * 16;
 
@@ -22,11 +22,10 @@ struct Staging {
     u32 warp;
     u32 strips = 0;
 
-    // Takes `width` columns, which are whole strips.
-    template <int width> METHOD void store(const sm90_params &p, const Sum *sums, Place at)
+    // Activates and stores `width` columns, which are whole strips.
+    template <int width> METHOD void store(const sm90_params &p, Value *values, Place at)
     {
-        Value values[width / 2];
-        finish_fragments<width / 8>(p.gemm.epilogue, sums, values, at);
+        activate_all<width / 2>(values);
         if (STRIP_BYTES && p.out_mapped)
             store_strips<width>(p, values, at);
         else
@@ -36,36 +35,47 @@ struct Staging {
     // By tensor map, in swizzled strips of STRIP_BYTES a row.
     template <int width> METHOD void store_strips(const sm90_params &p, const Value *all, Place at)
     {
-        constexpr int WIDTH = STRIP_BYTES ? STRIP_BYTES : 128, COLUMNS = WIDTH / OUTPUT_BYTES;
-        constexpr int BUFFERS = STAGING_BYTES / (16 * WIDTH);
-        const int lane = lane_afresh();
-        auto swizzled = [](int row, int byte) {
-            return row * WIDTH + (byte ^ (row * WIDTH / 128 % (WIDTH / 16) * 16));
+        constexpr int COLUMNS = STRIP / OUTPUT_BYTES, BUFFERS = STAGING_BYTES / (16 * STRIP);
+        // A fence takes longer than writing a strip does, so strips that all fit share one.
+        constexpr int STRIPS = width / COLUMNS, TOGETHER = STRIPS && STRIPS <= BUFFERS ? STRIPS : 1;
+        auto buffer = [&](int i) {
+            return memory + warp * STAGING_BYTES + (strips + i) % BUFFERS * 16 * STRIP;
         };
+        const int lane = lane_afresh();
 #pragma unroll
-        for (int strip = 0; strip < width / COLUMNS; strip++, strips++) {
-            const Value *values = all + strip * COLUMNS / 2;
-            u8 *buffer = memory + warp * STAGING_BYTES + strips % BUFFERS * 16 * WIDTH;
-            await_stores<BUFFERS - 1>();
+        for (int strip = 0; strip < STRIPS; strip += TOGETHER, strips += TOGETHER) {
+            await_stores<BUFFERS - TOGETHER>();
             __syncwarp();
-            if constexpr (OUTPUT_BYTES == 2) {
 #pragma unroll
-                for (int i = 0; i < COLUMNS / 16; i++)
-                    store_matrices(shared_address(buffer) + swizzled(lane % 16, 32 * i + lane / 16 * 16),
-                                   values + 8 * i);
-            } else {
-#pragma unroll
-                for (int i = 0; i < COLUMNS / 4; i++) {
-                    const int offset =
-                        swizzled(lane / 4 + i % 2 * 8, (i / 2 * 8 + lane % 4 * 2) * OUTPUT_BYTES);
-                    *reinterpret_cast<Pair<Output> *>(buffer + offset) =
-                        narrow_both(values[2 * i], values[2 * i + 1]);
-                }
-            }
+            for (int i = 0; i < TOGETHER; i++)
+                write_strip(buffer(i), all + (strip + i) * COLUMNS / 2, lane);
             publish_to_copy_engine();
-            if (elected())
-                store_box(p.out_map, {at.column + strip * COLUMNS, at.row, int(at.batch)},
-                          shared_address(buffer));
+            if (elected()) {
+#pragma unroll
+                for (int i = 0; i < TOGETHER; i++)
+                    store_box(p.out_map, {at.column + (strip + i) * COLUMNS, at.row, int(at.batch)},
+                              shared_address(buffer(i)));
+            }
+        }
+    }
+
+    INLINE void write_strip(u8 *buffer, const Value *values, int lane)
+    {
+        auto swizzled = [](int row, int byte) {
+            return row * STRIP + (byte ^ (row * STRIP / 128 % (STRIP / 16) * 16));
+        };
+        if constexpr (OUTPUT_BYTES == 2) {
+#pragma unroll
+            for (int i = 0; i < STRIP / 32; i++)
+                store_matrices(shared_address(buffer) + swizzled(lane % 16, 32 * i + lane / 16 * 16),
+                               values + 8 * i);
+        } else {
+#pragma unroll
+            for (int i = 0; i < STRIP / OUTPUT_BYTES / 4; i++) {
+                const int offset = swizzled(lane / 4 + i % 2 * 8, (i / 2 * 8 + lane % 4 * 2) * OUTPUT_BYTES);
+                *reinterpret_cast<Pair<Output> *>(buffer + offset) =
+                    narrow_both(values[2 * i], values[2 * i + 1]);
+            }
         }
     }
 

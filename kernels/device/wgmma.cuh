@@ -104,18 +104,6 @@ template <class T, int count> INLINE void pin(T (&sums)[count])
     }
 }
 
-// Tells the compiler that these values are not needed again.
-template <int count, class T> INLINE void discard(T *sums)
-{
-#pragma unroll
-    for (int i = 0; i < count; i++) {
-        if constexpr (is_same<T, f32>)
-            asm volatile("" : "=f"(sums[i]));
-        else
-            asm volatile("" : "=r"(sums[i]));
-    }
-}
-
 // An operand's tile, laid out as ring.cuh says.
 template <bool k_major, int line_bytes> struct Descriptor {
     static constexpr u64 LEADING = k_major ? 16 : 64 * line_bytes, STRIDE = 8 * line_bytes;

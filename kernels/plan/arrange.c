@@ -10,9 +10,12 @@
 enum { STEPS_TO_ADD_A_PART = 3, PARTS_MAX = 16 };
 /* Under this k, the parts that a split product drops would take up too much of SGEMM's error bound. */
 enum { SPLIT_K_MIN = 32 };
-/* A block's prefetch keeps memory busy between two launches. Much more than this delays its first loads, and
- * so does any prefetch of an operand that blocks share. */
-enum { PREFETCHED_LINES = 192 };
+/* Loads that keep memory busy between two launches, in lines for each block. The longer blocks run, the
+ * further apart they end, and so the more they prefetch. Much more than this delays their first loads. */
+enum { PREFETCHED_LINES_MIN = 192, PREFETCHED_LINES_MAX = 640, LINES_PER_PREFETCHED = 14, EARLY_LINES = 128 };
+/* A short launch that leaves room for the next admits it this many lines before its end. */
+enum { ADMISSION_LINES = 384, ADMITTING_LINES_MAX = 4096 };
+enum { WARMED_STEPS = 4 };
 
 int max_blocks_for(const struct gpu *gpu, int max_sms)
 {
@@ -160,14 +163,8 @@ static bool is_constant(const struct arrangement *a, const struct source *source
     return !source->repacked && a->problem->operands[source->side.id].constant;
 }
 
-/* A launch that starts long before its turn would wait with a full ring, and then leave memory idle until
- * that had begun to drain. So one that has more to load does it early only if it starts as its predecessor
- * ends. */
 static enum early_operand early_operand(const struct arrangement *a)
 {
-    const unsigned steps = a->schedule.steps / a->schedule.slices / (unsigned)a->spec.split;
-    if (!arrangement_is_crowded(a) && steps > (unsigned)a->spec.stages)
-        return EARLY_NONE;
     if (is_constant(a, &a->x) && (a->x.rows >= a->y.rows || !is_constant(a, &a->y)))
         return EARLY_X;
     return is_constant(a, &a->y) ? EARLY_Y : EARLY_NONE;
@@ -184,15 +181,39 @@ static bool is_streamed(const struct arrangement *a, const struct source *source
            rest <= a->gpu->l2_bytes / 4;
 }
 
+/* A block that receives much more than its weights cannot catch up with a long prefetch. */
+static int prefetched_steps(const struct arrangement *a, int streamed_rows, int64_t steps)
+{
+    const int shared_rows = !a->x.read_once * (int)smaller(a->spec.tile_m, a->x.rows) +
+                            !a->y.read_once * (int)smaller(a->spec.tile_n, a->y.rows);
+    if (shared_rows > 64)
+        return a->early ? 0 : (int)divide_up(PREFETCHED_LINES_MIN, streamed_rows);
+    const int64_t lines = steps * streamed_rows / LINES_PER_PREFETCHED + (a->early ? 0 : EARLY_LINES);
+    return (int)divide_up(smaller(PREFETCHED_LINES_MAX, larger(PREFETCHED_LINES_MIN, lines)), streamed_rows);
+}
+
+/* A launch that starts long before its turn would wait with a full ring, and then leave memory idle until
+ * that had begun to drain. So one that has more to load does it early only if it starts as its predecessor
+ * ends: because there is no room for both, or because it is admitted then. */
 static void time_loads(struct arrangement *a)
 {
     const struct kernel_spec *spec = &a->spec;
-    a->early = early_operand(a);
+    const struct schedule *s = &a->schedule;
     a->x.read_once = is_streamed(a, &a->x, &a->y, (int64_t)spec->tile_n * spec->cluster_n);
     a->y.read_once = is_streamed(a, &a->y, &a->x, (int64_t)spec->tile_m * spec->cluster_m);
     const int streamed_rows = a->x.read_once * spec->tile_m + a->y.read_once * spec->tile_n;
-    if (streamed_rows && a->early == EARLY_NONE && arrangement_is_crowded(a))
-        a->prefetched_steps = (int)divide_up(PREFETCHED_LINES, streamed_rows);
+    const int64_t steps = s->steps / s->slices / (unsigned)spec->split * divide_up(s->tiles, s->units);
+    const bool crowded = arrangement_is_crowded(a), fits_ring = steps <= spec->stages;
+    if (streamed_rows && !crowded && !fits_ring && s->tiles == s->units &&
+        steps * streamed_rows <= ADMITTING_LINES_MAX)
+        a->admission_steps = (int)smaller(steps - spec->stages, 1 + ADMISSION_LINES / streamed_rows);
+    const bool starts_late = crowded || a->admission_steps;
+    if (starts_late || fits_ring)
+        a->early = early_operand(a);
+    if (starts_late && streamed_rows)
+        a->prefetched_steps = prefetched_steps(a, streamed_rows, steps);
+    if (!streamed_rows && a->problem->batch == 1)
+        a->warmed_steps = steps <= 2 * WARMED_STEPS ? (int)steps : WARMED_STEPS;
 }
 
 const char *arrange(const struct problem *problem, const struct gpu *gpu, int max_sms,

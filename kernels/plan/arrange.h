@@ -28,7 +28,7 @@ struct arrangement {
     /* For the sm90 family; see struct sm90_params. */
     bool out_mapped;
     enum early_operand early;
-    int prefetched_steps;
+    int prefetched_steps, warmed_steps, admission_steps;
 };
 
 /* NULL, or why the kernel cannot run the problem. `wanted` gives slices, raster and swizzle. The problem has

@@ -44,11 +44,10 @@ static int held_columns(const struct kernel_spec *spec, const struct geometry *g
 {
     const bool has_room = g->moves_registers && g->warps_m == 8 && !g->promotes && g->accumulators <= 128;
     const int size = dtype_bytes(spec->output);
-    const bool fits = size == 2 || (size == 4 && !spec->c_type && spec->activation <= GEMMD_RELU);
-    if (!has_room || !g->strip_bytes || !fits)
+    const bool needs_erfc = size == 4 && spec->activation == GEMMD_GELU;
+    if (!has_room || !g->strip_bytes || size < 2 || needs_erfc)
         return 0;
-    const int spare = 192 - g->accumulators - (spec->stream_k || spec->c_type || size == 4 ? 32 : 0);
-    return (int)smaller(smaller(spec->tile_n, 128), 2 * spare) / HELD_PIECE_COLUMNS * HELD_PIECE_COLUMNS;
+    return (int)smaller(spec->tile_n, 128) / HELD_PIECE_COLUMNS * HELD_PIECE_COLUMNS;
 }
 
 static void sm90_geometry(const struct kernel_spec *spec, struct geometry *g)

@@ -213,6 +213,8 @@ static void add_sm90(struct layout *layout, const struct arrangement *a)
     params.x_read_once = a->x.read_once;
     params.y_read_once = a->y.read_once;
     params.prefetched_steps = (unsigned char)a->prefetched_steps;
+    params.warmed_steps = (unsigned char)a->warmed_steps;
+    params.admission_steps = (unsigned char)a->admission_steps;
     builder_end(builder, (int64_t)a->schedule.units * a->geometry.cluster, sizeof params);
 }
 

@@ -21,7 +21,7 @@ struct shape {
 
 /* These follow D's layout. Many widths, so that one of them fills the last wave. */
 static const struct shape general[] = {
-    SM90(128, 256, 2, 1, 0), SM90(128, 256, 1, 1, 0), SM90(256, 128, 1, 1, 0), SM90(256, 176, 1, 2, 0),
+    SM90(128, 256, 2, 1, 0), SM90(128, 256, 1, 1, 0), SM90(256, 128, 1, 1, 0), SM90(256, 176, 1, 1, 0),
     SM90(192, 192, 2, 1, 0), SM90(192, 128, 1, 2, 0), SM90(128, 224, 2, 1, 0), SM90(128, 192, 1, 1, 0),
     SM90(128, 160, 1, 1, 0), SM90(128, 128, 2, 1, 0), SM90(128, 128, 1, 2, 0), SM90(128, 128, 1, 1, 0),
     SM90(128, 96, 1, 1, 0), SM90(128, 80, 1, 1, 0), SM90(128, 64, 1, 1, 0), SM90(128, 48, 1, 1, 0),
@@ -30,11 +30,11 @@ static const struct shape general[] = {
     SM90_BY(64, 128, 2, 0), SM90_BY(64, 64, 3, 0), SM90_BY(64, 32, 2, 0),
     SM90(128, 192, 2, 1, PINGPONG), SM90(128, 192, 1, 1, PINGPONG), SM90(128, 176, 2, 1, PINGPONG),
     SM90(128, 160, 2, 1, PINGPONG), SM90(128, 128, 2, 1, PINGPONG), SM90(128, 128, 1, 1, PINGPONG),
-    SM90(64, 256, 2, 1, PINGPONG), SM90(64, 128, 1, 1, PINGPONG),
+    SM90(128, 176, 1, 2, PINGPONG), SM90(64, 256, 2, 1, PINGPONG), SM90(64, 128, 1, 1, PINGPONG),
     SM90(128, 256, 2, 1, STREAM_K), SM90(128, 128, 1, 1, STREAM_K), SM90(128, 128, 2, 1, STREAM_K),
     SM90(128, 128, 2, 2, STREAM_K), SM90(128, 128, 4, 1, STREAM_K), SM90(128, 128, 4, 2, STREAM_K),
-    SM90(128, 128, 4, 4, STREAM_K),
-    SPLIT_K(64, 64, 2, 1), SPLIT_K(64, 64, 4, 1), SPLIT_K(64, 64, 8, 1),
+    SM90(128, 128, 4, 4, STREAM_K), SM90(128, 192, 2, 1, STREAM_K),
+    SPLIT_K(64, 64, 2, 1), SPLIT_K(64, 64, 4, 1), SPLIT_K(64, 64, 8, 1), SPLIT_K(128, 64, 2, 1), SPLIT_K(128, 96, 2, 1),
     DOUBLE(128, 128, 1), DOUBLE(128, 96, 1), DOUBLE(128, 64, 1), DOUBLE(64, 128, 1), DOUBLE(64, 64, 1), DOUBLE(64, 32, 2),
     DOUBLE(32, 32, 3),
     SM90(128, 128, 1, 1, DIRECT | ONLY_DOUBLE | STREAM_K), SM90(64, 128, 1, 1, DIRECT | ONLY_DOUBLE | STREAM_K),
