@@ -10,6 +10,7 @@ constexpr int BAND_SUMS = TILE_N / 2, SUMS = BANDS * BAND_SUMS;
 constexpr int PROMPT_COLUMNS = TILE_N - HELD_COLUMNS;
 constexpr bool LOADS_TERMS_EARLY = !PROMOTES && !DIRECT; // the others have no registers for them
 constexpr int REGISTERS_FOR_C = HELD_COLUMNS ? 32 : MATH_WARPS > 8 ? 8 : 16;
+constexpr u32 STAGGER = HELD_COLUMNS && STAGES > 2 ? 2 : 0;
 constexpr u32 C_LEAD_STEPS = 8; // long enough for C to reach L2, and too short for it to be pushed out again
 static_assert(PROMOTES || (PARTS == 1 && CHUNK_N == TILE_N), "only promotion takes a tile in pieces");
 
@@ -29,15 +30,21 @@ struct Consumer {
     {
     }
 
-    // Teams use the tensor cores in turn. That also keeps either from waiting on a stage two laps ahead.
-    METHOD void await_turn() const
+    // Between two warpgroups.
+    INLINE void await_turn(u32 turn)
     {
-        asm volatile("bar.sync %0, 256;" ::"r"(1 + team) : "memory");
+        asm volatile("bar.sync %0, 256;" ::"r"(1 + turn) : "memory");
     }
-    METHOD void pass_turn() const
+    INLINE void pass_turn(u32 turn)
+    {
+        asm volatile("bar.arrive %0, 256;" ::"r"(1 + turn) : "memory");
+    }
+
+    // Teams use the tensor cores in turn. That also keeps either from waiting on a stage two laps ahead.
+    METHOD void let_other_team_start() const
     {
         if (PINGPONG)
-            asm volatile("bar.arrive %0, 256;" ::"r"(2 - team) : "memory");
+            pass_turn(1 - team);
     }
 
     METHOD XDescriptor x_tile() const
@@ -81,6 +88,22 @@ struct Consumer {
         }
     }
 
+    // If staggered, the first warpgroup ends before the second, so that each one's epilogue overlaps the
+    // other's multiplies. That takes a tile longer than the ring, or the first could pass two turns before
+    // one is taken.
+    METHOD void take_last_steps(Sum (&sums)[SUMS], u32 &previous, u32 count, bool staggered)
+    {
+        if (staggered) {
+            take_steps(sums, previous, count - STAGGER);
+            count = min(count, STAGGER);
+            if (warp >= 4)
+                await_turn(0);
+        }
+        take_steps(sums, previous, count);
+        if (staggered && warp < 4)
+            pass_turn(0);
+    }
+
     // The first step stands apart so that ptxas sees that it overwrites the sums, and lets the epilogue use
     // their registers. Finding the tile takes several divisions, so that is done while it runs.
     METHOD void accumulate(const sm90_params &p, Tiles &tiles, bool found, Sum (&sums)[SUMS],
@@ -90,12 +113,14 @@ struct Consumer {
         if (!found)
             tiles.next();
         u32 left = tiles.steps() - 1;
-        if (held.any) {
+        if (HELD_COLUMNS && !found && tiles.steps() >= Held::STEPS_NEEDED) {
 #pragma unroll
-            for (int piece = 0; piece < Held::PIECES; piece++) {
-                take_steps(sums, previous, Held::steps_before(piece, warp / 4));
-                left -= Held::steps_before(piece, warp / 4);
-                held.store(p, staging, piece);
+            for (int bite = 0; bite < Held::BITES; bite++) {
+                // The minimum keeps the steps a loop, and so the bite from between their wgmmas.
+                const u32 count = min(Held::steps_before(bite, warp / 4), left);
+                take_steps(sums, previous, count);
+                left -= count;
+                held.bite(p, staging, bite);
             }
         }
         if (ADDS_C && left > C_LEAD_STEPS) {
@@ -103,8 +128,8 @@ struct Consumer {
             left = C_LEAD_STEPS;
         }
         anticipate(p.gemm.epilogue, corner_of(tiles), terms);
-        take_steps(sums, previous, left);
-        pass_turn();
+        take_last_steps(sums, previous, left, STAGGER && tiles.steps() >= Held::STEPS_NEEDED + STAGES);
+        let_other_team_start();
         wgmma_wait<0>();
         pin(sums);
         release(previous);
@@ -145,7 +170,7 @@ struct Consumer {
                     sums[piece * CHUNK_N / 2 + i] = add(sums[piece * CHUNK_N / 2 + i], fresh[i]);
             }
         }
-        pass_turn();
+        let_other_team_start();
     }
 
     METHOD Place corner_of(const Tiles &tiles) const
@@ -167,23 +192,27 @@ struct Consumer {
         }
     }
 
-    METHOD void store_band(const sm90_params &p, const Sum *sums, Place at, const BandTerms &early, bool last,
-                           bool holds)
+    METHOD void store_band(const sm90_params &p, const Sum *sums, Place at, const BandTerms &early,
+                           bool may_hold)
     {
         const epilogue_params &epilogue = p.gemm.epilogue;
         Value values[BAND_SUMS];
         combine_fragments<TILE_N / 8, REGISTERS_FOR_C>(
             epilogue, sums, values, at, LOADS_TERMS_EARLY ? early : BandTerms::load(epilogue, at));
-        if (!HELD_COLUMNS || !last) {
-            staging.store<TILE_N>(p, values, at);
-        } else if constexpr (HELD_COLUMNS > 0) {
-            if constexpr (PROMPT_COLUMNS > 0)
-                staging.store<PROMPT_COLUMNS>(p, values, at);
-            at.column += PROMPT_COLUMNS;
-            if (holds)
-                held.take(values + PROMPT_COLUMNS / 2, at);
-            else
-                staging.store<HELD_COLUMNS>(p, values + PROMPT_COLUMNS / 2, at);
+        Value *rest = values + PROMPT_COLUMNS / 2;
+        activate_all<PROMPT_COLUMNS / 2>(values);
+        if (!STRIP_BYTES || !p.out_mapped) {
+            activate_all<HELD_COLUMNS / 2>(rest);
+            staging.store_rows(epilogue, values, at);
+            return;
+        }
+        staging.store_strips<PROMPT_COLUMNS>(p, values, at);
+        at.column += PROMPT_COLUMNS;
+        if (HELD_COLUMNS && may_hold) {
+            held.take(rest, at);
+        } else {
+            activate_all<HELD_COLUMNS / 2>(rest);
+            staging.store_strips<HELD_COLUMNS>(p, rest, at);
         }
     }
 
@@ -195,8 +224,8 @@ struct Consumer {
             if constexpr (DIRECT)
                 store_fragments<TILE_N / 8>(p.gemm.epilogue, sums, at);
             else
-                store_band(p, sums, at, terms[band], band == BANDS - 1,
-                           tiles.whole_tile_follows(Held::STEPS_NEEDED));
+                store_band(p, sums, at, terms[band],
+                           band == BANDS - 1 && tiles.whole_tile_follows(Held::STEPS_NEEDED));
         }
     }
 
@@ -216,7 +245,7 @@ struct Consumer {
                 continue;
             }
             if (PINGPONG && turn)
-                await_turn();
+                await_turn(team);
             Sum sums[SUMS];
             TileTerms terms;
             if constexpr (PROMOTES) {

@@ -63,8 +63,7 @@ template <int count, class V> INLINE void store_pairs(const epilogue_params &p, 
             narrow_both(values[2 * i], values[2 * i + 1]);
 }
 
-// Four fragments of 16-bit results. The four lanes of a row trade words until each holds one fragment's 16
-// bytes, since a fragment alone fills only half a sector.
+// Of 16-bit results.
 template <class V> INLINE void store_four_fragments(const epilogue_params &p, const V *values, Place at)
 {
     const int lane = threadIdx.x % 32;
@@ -74,13 +73,7 @@ template <class V> INLINE void store_four_fragments(const epilogue_params &p, co
 #pragma unroll
         for (int i = 0; i < 4; i++)
             words[i] = narrow_pair<Output>(values[4 * i + 2 * half], values[4 * i + 2 * half + 1]);
-#pragma unroll
-        for (int trade = 0; trade < 4; trade++) {
-            const int distance = 1 + trade / 2, low = trade % 2 * (3 - distance), high = low + distance;
-            const u32 got = __shfl_xor_sync(WHOLE_WARP, lane & distance ? words[low] : words[high], distance);
-            words[low] = lane & distance ? got : words[low];
-            words[high] = lane & distance ? words[high] : got;
-        }
+        trade_words(words);
         OUTPUT *to =
             element<OUTPUT>(p.out, at.batch, at.row + lane / 4 + 8 * half, 0) + at.column + lane % 4 * 8;
         global(reinterpret_cast<uint4 *>(to)) = {words[0], words[1], words[2], words[3]};

@@ -53,6 +53,20 @@ struct alignas(PER_LANE * sizeof(Addend) < 16 ? PER_LANE * sizeof(Addend) : 16) 
     Addend at[PER_LANE];
 };
 
+// The four lanes of a row trade words, between holding a word of each of four fragments and holding one whole
+// fragment of 16-bit elements. A fragment alone fills only half a sector.
+INLINE void trade_words(u32 (&words)[4])
+{
+    const int lane = threadIdx.x % 32;
+#pragma unroll
+    for (int trade = 0; trade < 4; trade++) {
+        const int distance = 1 + trade / 2, low = trade % 2 * (3 - distance), high = low + distance;
+        const u32 got = __shfl_xor_sync(WHOLE_WARP, lane & distance ? words[low] : words[high], distance);
+        words[low] = lane & distance ? got : words[low];
+        words[high] = lane & distance ? words[high] : got;
+    }
+}
+
 // Brings the C of a warp's 16 rows into L2, shortly before it is needed.
 template <int columns> INLINE void prefetch_c(const epilogue_params &p, Place at)
 {
@@ -66,6 +80,24 @@ template <int columns> INLINE void prefetch_c(const epilogue_params &p, Place at
     }
 }
 
+template <bool by_fours, int count>
+INLINE void load_row_of_c(Addends (&c)[count][2], int half, const Addend *row)
+{
+#pragma unroll
+    for (int i = 0; i < count; i += by_fours ? 4 : 1) {
+        if constexpr (by_fours) {
+            const uint4 whole = global(reinterpret_cast<const uint4 *>(row) + i + threadIdx.x % 4);
+            u32 words[4] = {whole.x, whole.y, whole.z, whole.w};
+            trade_words(words);
+#pragma unroll
+            for (int j = 0; j < 4; j++)
+                memcpy(&c[i + j][half], words + j, 4);
+        } else {
+            c[i][half] = global(reinterpret_cast<const Addends *>(row) + 4 * i + threadIdx.x % 4);
+        }
+    }
+}
+
 // Of `count` fragments from column `first`. Past an edge it reads the edge, for results that are not stored.
 template <int count> INLINE void load_c(const epilogue_params &p, Addends (&c)[count][2], Place at, int first)
 {
@@ -75,10 +107,12 @@ template <int count> INLINE void load_c(const epilogue_params &p, Addends (&c)[c
     for (int half = 0; half < 2; half++)
         rows[half] = element<Addend>(p.c, at.batch, min(at.row + lane / 4 + 8 * half, p.rows - 1), 0);
     const u64 offsets = p.c.address | (p.c.row_stride | p.c.batch_stride) * sizeof(Addend);
-    if (p.c.column_stride == 1 && offsets % alignof(Addends) == 0 && first + count * ACROSS <= p.columns) {
+    constexpr bool BY_FOURS = sizeof(Addend) == 2 && count % 4 == 0;
+    if (p.c.column_stride == 1 && offsets % (BY_FOURS ? 16 : alignof(Addends)) == 0 &&
+        first + count * ACROSS <= p.columns) {
 #pragma unroll
-        for (int i = 0; i < 2 * count; i++)
-            c[i / 2][i % 2] = global(reinterpret_cast<const Addends *>(rows[i % 2] + column) + i / 2 * 4);
+        for (int half = 0; half < 2; half++)
+            load_row_of_c<BY_FOURS>(c, half, rows[half] + first);
     } else {
 #pragma unroll
         for (int i = 0; i < count * PER_LANE; i++) {

@@ -5,17 +5,21 @@
 #include "staging.cuh"
 
 struct Held {
-    static constexpr int COLUMNS = HELD_PIECE_COLUMNS, PIECES = HELD_COLUMNS / COLUMNS;
-    static constexpr int STEPS_NEEDED = 4 * PIECES + 2;
-    Value values[PIECES ? HELD_COLUMNS / 2 : 1];
+    // An activation is worked in smaller bites than a piece, each of which takes less than a step.
+    static constexpr int COLUMNS = HELD_PIECE_COLUMNS,
+                         BITES_A_PIECE = Activation::ACTIVATION > Activation::relu ? 4 : 1;
+    static constexpr int BITES = HELD_COLUMNS / COLUMNS * BITES_A_PIECE,
+                         BITE_VALUES = COLUMNS / 2 / BITES_A_PIECE;
+    // A piece waits this long, for the stores before it to leave the staging memory.
+    static constexpr int PIECE_STEPS = 4, STEPS_NEEDED = HELD_COLUMNS / COLUMNS * PIECE_STEPS + 2;
+    Value values[BITES ? HELD_COLUMNS / 2 : 1];
     Place at;
     bool any = false;
 
-    // A piece waits until the stores before it have left the staging memory. The two warpgroups take turns,
-    // so that one of them feeds the tensor cores.
-    INLINE u32 steps_before(int piece, u32 warpgroup)
+    // The two warpgroups take turns, so that one of them feeds the tensor cores.
+    INLINE u32 steps_before(int bite, u32 warpgroup)
     {
-        return piece ? 4 : 2 + 2 * warpgroup;
+        return PIECE_STEPS / BITES_A_PIECE + (bite ? 0 : warpgroup);
     }
 
     METHOD void take(const Value *from, Place corner)
@@ -36,10 +40,14 @@ struct Held {
         any = false;
     }
 
-    METHOD void store(const sm90_params &p, Staging &staging, int piece)
+    METHOD void bite(const sm90_params &p, Staging &staging, int which)
     {
-        staging.store<COLUMNS>(p, values + piece * COLUMNS / 2,
-                               {at.batch, at.row, at.column + piece * COLUMNS});
+        const int column = which / BITES_A_PIECE * COLUMNS;
+        if (!any)
+            return;
+        activate_all<BITE_VALUES>(values + which * BITE_VALUES);
+        if ((which + 1) % BITES_A_PIECE == 0)
+            staging.store_strips<COLUMNS>(p, values + column / 2, {at.batch, at.row, at.column + column});
     }
 
     INLINE void forget(f32 &value)

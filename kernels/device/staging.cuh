@@ -1,6 +1,6 @@
 // Stores a warp's 16 rows of results to contiguous rows, through shared memory of the warp's own, so that it
 // waits for no other warp and the copy engine does the writing.
-// Defines: STAGING_BYTES, STRIP_BYTES.
+// Defines: TILE_N, STAGING_BYTES, STRIP_BYTES.
 #pragma once
 #include "direct.cuh"
 #include "hopper.cuh"
@@ -22,17 +22,7 @@ struct Staging {
     u32 warp;
     u32 strips = 0;
 
-    // Activates and stores `width` columns, which are whole strips.
-    template <int width> METHOD void store(const sm90_params &p, Value *values, Place at)
-    {
-        activate_all<width / 2>(values);
-        if (STRIP_BYTES && p.out_mapped)
-            store_strips<width>(p, values, at);
-        else
-            store_rows<width>(p.gemm.epilogue, values, at);
-    }
-
-    // By tensor map, in swizzled strips of STRIP_BYTES a row.
+    // `width` columns by tensor map, in swizzled strips of STRIP_BYTES a row.
     template <int width> METHOD void store_strips(const sm90_params &p, const Value *all, Place at)
     {
         constexpr int COLUMNS = STRIP / OUTPUT_BYTES, BUFFERS = STAGING_BYTES / (16 * STRIP);
@@ -81,14 +71,14 @@ struct Staging {
 
     // At any alignment. Each row is staged at the offset from 16 bytes that it has in global memory, so that
     // the copy engine can take all of it but the two ends. Four lanes hold a row.
-    template <int width> METHOD void store_rows(const epilogue_params &p, const Value *all, Place at)
+    METHOD void store_rows(const epilogue_params &p, const Value *all, Place at)
     {
-        constexpr int MOST = STAGING_BYTES / 8 / OUTPUT_BYTES, COLUMNS = width < MOST ? width : MOST;
-        constexpr int PIECES = (width + COLUMNS - 1) / COLUMNS;
+        constexpr int MOST = STAGING_BYTES / 8 / OUTPUT_BYTES, COLUMNS = TILE_N < MOST ? TILE_N : MOST;
+        constexpr int PIECES = (TILE_N + COLUMNS - 1) / COLUMNS;
         const int lane = lane_afresh();
 #pragma unroll
         for (int turn = 0; turn < 2 * PIECES; turn++) {
-            const int half = turn % 2, first = turn / 2 * COLUMNS, length = min(COLUMNS, width - first);
+            const int half = turn % 2, first = turn / 2 * COLUMNS, length = min(COLUMNS, TILE_N - first);
             const int row = at.row + 8 * half + lane / 4;
             Output *to =
                 reinterpret_cast<Output *>(element<OUTPUT>(p.out, at.batch, row, 0)) + at.column + first;
@@ -99,7 +89,7 @@ struct Staging {
             __syncwarp();
 #pragma unroll
             for (int i = 0; i < COLUMNS / 8; i++) {
-                if (first + 8 * i >= width)
+                if (first + 8 * i >= TILE_N)
                     continue;
                 const Value *values = all + first / 2 + 4 * i;
                 const Pair<Output> pair = narrow_both(values[2 * half], values[2 * half + 1]);

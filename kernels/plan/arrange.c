@@ -14,7 +14,7 @@ enum { SPLIT_K_MIN = 32 };
  * further apart they end, and so the more they prefetch. Much more than this delays their first loads. */
 enum { PREFETCHED_LINES_MIN = 192, PREFETCHED_LINES_MAX = 640, LINES_PER_PREFETCHED = 14, EARLY_LINES = 128 };
 /* A short launch that leaves room for the next admits it this many lines before its end. */
-enum { ADMISSION_LINES = 384, ADMITTING_LINES_MAX = 4096 };
+enum { ADMISSION_LINES = 384, ADMITTING_LINES_MAX = 3072 };
 enum { WARMED_STEPS = 4 };
 
 int max_blocks_for(const struct gpu *gpu, int max_sms)

@@ -189,7 +189,8 @@ static double busiest_sm_clocks(const struct arrangement *a, const struct step *
 
     const double epilogue = epilogue_clocks(a, x->inside * y->inside);
     const double alone = steps * overlap(step->busy, step->latency), busy = steps * step->busy;
-    double clocks = alone + tiles * epilogue;
+    const bool holds = g->held_columns && a->out_mapped && tile_steps >= 10;
+    double clocks = alone + (tiles - holds * (tiles - 1) * K(HELD_SHARE)) * epilogue;
     if (a->spec.pingpong)
         clocks = overlap(alone, (alone + (tiles - 1) * epilogue) / 2) + epilogue;
     else if (together > 1)
@@ -264,6 +265,13 @@ static double whole_gpu_microseconds(const struct arrangement *a, const struct s
                    overlap(l2, power) * FITTED_SMS / a->gpu->sm_count);
 }
 
+static double prefetched_lines(const struct arrangement *a)
+{
+    const int rows = a->x.read_once * a->spec.tile_m + a->y.read_once * a->spec.tile_n;
+    return rows *
+           (double)smaller(a->prefetched_steps, a->schedule.steps / a->schedule.slices / a->spec.split);
+}
+
 static double product_microseconds(const struct arrangement *a)
 {
     const struct feed x = feed_of(a, &a->x, a->spec.tile_m, a->spec.cluster_m);
@@ -272,9 +280,10 @@ static double product_microseconds(const struct arrangement *a)
     const double sm = busiest_sm_clocks(a, &step, &x, &y) / K(CLOCKS_PER_MICROSECOND);
     const double gpu = whole_gpu_microseconds(a, &step, &x, &y);
 
-    const double head_start = (a->spec.blocks_per_sm == 1 && arrangement_is_crowded(a)) *
-                              ((a->early != EARLY_NONE) * K(EARLY_MICROSECONDS) +
-                               (a->prefetched_steps > 0) * K(PREFETCH_MICROSECONDS));
+    const bool starts_late = a->admission_steps || (a->spec.blocks_per_sm == 1 && arrangement_is_crowded(a));
+    const double head_start = starts_late * ((a->early != EARLY_NONE) * K(EARLY_MICROSECONDS) +
+                                             (a->prefetched_steps > 0) * K(PREFETCH_MICROSECONDS) +
+                                             prefetched_lines(a) * K(PREFETCH_PER_LINE));
     const double start = arrangement_is_crowded(a) *
                              (K(CROWDED_MICROSECONDS) + (a->geometry.cluster > 1) * K(CLUSTER_MICROSECONDS)) +
                          (double)a->schedule.units * a->geometry.cluster * K(BLOCK_MICROSECONDS);

@@ -75,7 +75,7 @@ static void check_cover(const struct schedule *s, unsigned rows, unsigned column
     memset(tally.counter_tile, 0, sizeof tally.counter_tile);
     for (unsigned unit = 0; unit < s->units; unit++) {
         struct cursor cursor = schedule_start(s, unit);
-        require(unit >= s->sharing_units || cursor.shared_step < cursor.shared_end);
+        require(unit >= s->sharing_units || cursor.shared_begin < cursor.shared_end);
         for (struct work work; schedule_next(s, &cursor, &work);)
             record(&tally, unit, &work);
     }
