@@ -31,21 +31,41 @@ constexpr int GROUP = FRAGMENTS_N % 4 || SIZE == 16 ? 2 : 4; // fragments that a
 using Fragment = Line<STORED, DEPTH>;
 using Sums = Sum[FRAGMENTS_M * 4 * FRAGMENTS_N];
 
-template <bool k_major> INLINE Fragment load_fragment(u32 tile, int first_row, int eighth, int round)
-{
-    Fragment fragment;
+// Loads a warp's rows of one operand. A lane's offsets pass through a shuffle, or ptxas would work them out
+// again at every step, and so take issue slots from the multiplies.
+template <bool k_major> struct FragmentLoader {
+    static constexpr int SLICES = TILE_K / 4, EIGHTHS = k_major ? 1 : TILE_K / 8; // before the swizzle repeats
+    u32 offsets[EIGHTHS][SLICES];
+
+    METHOD FragmentLoader(u32 tile, int first_row)
+    {
 #pragma unroll
-    for (int k = 0; k < DEPTH; k++) {
-        const u32 at = tile + lane_offset<k_major>(first_row, eighth, round * DEPTH + k);
-        load_element(fragment.at[k], static_cast<const u8 *>(__cvta_shared_to_generic(at)));
+        for (int i = 0; i < EIGHTHS * SLICES; i++) {
+            u32 &offset = offsets[i / SLICES][i % SLICES];
+            offset = tile + lane_offset<k_major>(first_row, i / SLICES, i % SLICES);
+            offset = __shfl_sync(WHOLE_WARP, offset, threadIdx.x % 32);
+        }
     }
-    return fragment;
-}
+
+    METHOD Fragment operator()(u32 stage, int eighth, int round) const
+    {
+        Fragment fragment;
+#pragma unroll
+        for (int k = 0; k < DEPTH; k++) {
+            const u32 at = stage + offsets[eighth % EIGHTHS][round * DEPTH + k];
+            load_element(fragment.at[k], static_cast<const u8 *>(__cvta_shared_to_generic(at)) +
+                                             eighth / EIGHTHS * EIGHTHS * 8 * LINE_BYTES);
+        }
+        return fragment;
+    }
+};
 
 struct Consumer {
     Ring ring;
     int warp, row, column;
     Releaser release;
+    FragmentLoader<X_K_MAJOR> load_x{0, row};
+    FragmentLoader<Y_K_MAJOR> load_y{X_BYTES, column};
 
     // What the next multiplies need: all of the warp's rows of X, and eight of Y.
     struct Operands {
@@ -63,8 +83,8 @@ struct Consumer {
 #pragma unroll
         for (int i = 0; i < 2 * FRAGMENTS_M; i++)
             if (j == 0)
-                to.x[i] = load_fragment<X_K_MAJOR>(ring.memory(), row, i, round);
-        to.y = load_fragment<Y_K_MAJOR>(ring.memory() + X_BYTES, column, j, round);
+                to.x[i] = load_x(ring.memory(), i, round);
+        to.y = load_y(ring.memory(), j, round);
     }
 
     // Operands load one multiply ahead, across the ends of stages too. A barrier's arrival can overtake
