@@ -66,6 +66,15 @@ def test_every_type_place_layout_and_epilogue(gpu_daemon, rng, kind):
             verify(client, product, **random_arrangement(rng, product))
 
 
+@pytest.mark.parametrize("kind", ["cf32", "cf64"])
+def test_a_real_beta_keeps_an_infinite_part_of_c_apart(gpu_daemon, rng, kind):
+    product = Product.plain(rng, kind, 150, 130, 64, c=whole(rng, kind, 150, 130), fields={"beta": 1})
+    expected = product.expected()
+    product.operands["c"].real[..., 3] = expected.real[..., 3] = np.inf
+    with Client(gpu_daemon) as client:
+        np.testing.assert_array_equal(Request(client, product, "region").run(), expected)
+
+
 @pytest.mark.parametrize("place", PLACES[1:])
 def test_pipelined_panels_with_odd_pitches(gpu_daemon, rng, place):
     product = Product.plain(rng, "f16", 4099, 3001, 1027, c=whole(rng, "f16", 4099, 3001), fields={"beta": 1})

@@ -205,6 +205,17 @@ static void with_nothing_to_multiply_only_the_epilogue_runs(void **state)
     }
 }
 
+static void the_pitch_of_a_single_row_does_not_matter(void **state)
+{
+    (void)state;
+    trial.limits = (struct plan_limits){0};
+    trial.gpu = gpu_nominal(90, HOPPER_FEATURES);
+    trial.problem = problem_make(GEMMD_F16, 1, 65536, 64);
+    trial.problem.operands[OPERAND_D].ld = INT64_C(1) << 39;
+    require_ok(problem_validate(&trial.problem));
+    check_plan(&(struct choice){.kernel = "sm90_f16_rr_f16_64x128x64_1x1_s8"});
+}
+
 static void a_choice_that_cannot_run_says_why(void **state)
 {
     (void)state;
@@ -289,6 +300,7 @@ static void text_that_names_no_kernel_is_refused(void **state)
         "sm90_bf16_rc_bf16_128x128x64_1x1_s4_relu_swap",
         "sm90_bf16_rc_bf16_128x128x64_1x1_s4 -DX=1",
         "sm80_s32_rc_s32_64x64x32_s3",
+        "sm80_cf64_cc_cf64_256x16x8_s2",
         "portable_cf32_cf32_16x16x16_relu",
         "repack_copy_3",
     };
@@ -333,6 +345,7 @@ int main(void)
         cmocka_unit_test(every_candidate_lays_out_and_none_beats_the_choice),
         cmocka_unit_test(a_stored_choice_gives_the_same_launches),
         cmocka_unit_test(with_nothing_to_multiply_only_the_epilogue_runs),
+        cmocka_unit_test(the_pitch_of_a_single_row_does_not_matter),
         cmocka_unit_test(a_choice_that_cannot_run_says_why),
         cmocka_unit_test(each_kernel_has_exactly_one_name),
         cmocka_unit_test(text_that_names_no_kernel_is_refused),

@@ -28,6 +28,9 @@ static const struct awkward_shape awkward_shapes[] = {
     {{512, 8, 1024, 1}, .tidy = true},
     {{512, 768, 2048, 1}, .tidy = true},
     {{1100, 1304, 520, 1}, .tidy = true, .max_sms = 16},
+    /* Several tiles for each block, just deep enough to hold results over, and to stagger the warpgroups. */
+    {{1100, 1304, 600, 1}, .tidy = true, .max_sms = 16},
+    {{1100, 1304, 1800, 1}, .tidy = true, .max_sms = 14},
     {{1, 1, 1, 1}, .tidy = false},
     {{7, 1027, 1029, 2}, .tidy = false},
     {{1027, 5, 1029, 2}, .tidy = false},
