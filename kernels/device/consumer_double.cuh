@@ -26,7 +26,7 @@ template <bool k_major> INLINE u32 lane_offset(int first_row, int eighth, int sl
            ((8 * eighth % TILE_K + row) * SIZE ^ k % 8 * 16);
 }
 
-constexpr int DEPTH = SIZE == 16 ? 1 : 4, ROUNDS = TILE_K / 4 / DEPTH;
+constexpr int DEPTH = TILE_K / 4; // a lane's values of k in a step, all of which one multiply takes
 constexpr int GROUP = FRAGMENTS_N % 4 || SIZE == 16 ? 2 : 4; // fragments that are finished and stored
 using Fragment = Line<STORED, DEPTH>;
 using Sums = Sum[FRAGMENTS_M * 4 * FRAGMENTS_N];
@@ -34,25 +34,25 @@ using Sums = Sum[FRAGMENTS_M * 4 * FRAGMENTS_N];
 // Loads a warp's rows of one operand. A lane's offsets pass through a shuffle, or ptxas would work them out
 // again at every step, and so take issue slots from the multiplies.
 template <bool k_major> struct FragmentLoader {
-    static constexpr int SLICES = TILE_K / 4, EIGHTHS = k_major ? 1 : TILE_K / 8; // before the swizzle repeats
-    u32 offsets[EIGHTHS][SLICES];
+    static constexpr int EIGHTHS = k_major ? 1 : TILE_K / 8; // before the swizzle repeats
+    u32 offsets[EIGHTHS][DEPTH];
 
     METHOD FragmentLoader(u32 tile, int first_row)
     {
 #pragma unroll
-        for (int i = 0; i < EIGHTHS * SLICES; i++) {
-            u32 &offset = offsets[i / SLICES][i % SLICES];
-            offset = tile + lane_offset<k_major>(first_row, i / SLICES, i % SLICES);
+        for (int i = 0; i < EIGHTHS * DEPTH; i++) {
+            u32 &offset = offsets[i / DEPTH][i % DEPTH];
+            offset = tile + lane_offset<k_major>(first_row, i / DEPTH, i % DEPTH);
             offset = __shfl_sync(WHOLE_WARP, offset, threadIdx.x % 32);
         }
     }
 
-    METHOD Fragment operator()(u32 stage, int eighth, int round) const
+    METHOD Fragment operator()(u32 stage, int eighth) const
     {
         Fragment fragment;
 #pragma unroll
         for (int k = 0; k < DEPTH; k++) {
-            const u32 at = stage + offsets[eighth % EIGHTHS][round * DEPTH + k];
+            const u32 at = stage + offsets[eighth % EIGHTHS][k];
             load_element(fragment.at[k], static_cast<const u8 *>(__cvta_shared_to_generic(at)) +
                                              eighth / EIGHTHS * EIGHTHS * 8 * LINE_BYTES);
         }
@@ -78,31 +78,30 @@ struct Consumer {
     {
     }
 
-    METHOD void load(Operands &to, int round, int j) const
+    METHOD void load(Operands &to, int j) const
     {
 #pragma unroll
         for (int i = 0; i < 2 * FRAGMENTS_M; i++)
             if (j == 0)
-                to.x[i] = load_x(ring.memory(), i, round);
-        to.y = load_y(ring.memory(), j, round);
+                to.x[i] = load_x(ring.memory(), i);
+        to.y = load_y(ring.memory(), j);
     }
 
     // Operands load one multiply ahead, across the ends of stages too. A barrier's arrival can overtake
     // earlier loads, so a stage is released only a step later, when multiplies have used them all.
     METHOD void accumulate(const gemm_params &p, Sums &sums, u32 steps)
     {
-        constexpr int TURNS = ROUNDS * FRAGMENTS_N;
         const Signs signs(p.x_conjugate, p.y_conjugate);
         Operands next;
         u32 previous = 0;
         barrier_wait(ring.full(), ring.parity);
-        load(next, 0, 0);
+        load(next, 0);
 #pragma unroll 1
         for (u32 step = 0; step < steps; step++) {
 #pragma unroll
-            for (int turn = 0; turn < TURNS; turn++) {
+            for (int j = 0; j < FRAGMENTS_N; j++) {
                 const Operands now = next;
-                if (turn == TURNS - 1) {
+                if (j == FRAGMENTS_N - 1) {
                     if (step)
                         release(previous);
                     previous = ring.empty();
@@ -110,10 +109,10 @@ struct Consumer {
                     if (step + 1 < steps)
                         barrier_wait(ring.full(), ring.parity);
                 }
-                load(next, (turn + 1) % TURNS / FRAGMENTS_N, (turn + 1) % FRAGMENTS_N);
+                load(next, (j + 1) % FRAGMENTS_N);
 #pragma unroll
                 for (int i = 0; i < FRAGMENTS_M; i++)
-                    mma(sums + 4 * (i * FRAGMENTS_N + turn % FRAGMENTS_N), now.x + 2 * i, now.y, signs);
+                    mma(sums + 4 * (i * FRAGMENTS_N + j), now.x + 2 * i, now.y, signs);
             }
         }
         release(previous);

@@ -1,29 +1,20 @@
 // sm90.cu's consumers for types of up to 32 bits: warpgroups that multiply by wgmma.
 #pragma once
-#include "held.cuh"
 #include "partials.cuh"
-#include "ring.cuh"
+#include "results.cuh"
 #include "wgmma.cuh"
 
-constexpr int BANDS = TILE_M / (16 * WARPS_M); // of 64 rows, for each warpgroup
-constexpr int BAND_SUMS = TILE_N / 2, SUMS = BANDS * BAND_SUMS;
-constexpr int PROMPT_COLUMNS = TILE_N - HELD_COLUMNS;
-constexpr bool LOADS_TERMS_EARLY = !PROMOTES && !DIRECT; // the others have no registers for them
-constexpr int REGISTERS_FOR_C = HELD_COLUMNS ? 32 : MATH_WARPS > 8 ? 8 : 16;
-constexpr u32 STAGGER = HELD_COLUMNS && STAGES > 2 ? 2 : 0;
+constexpr u32 STAGGER = HELD_COLUMNS && STAGES > 2 ? 2 : 0; // steps, fewer than the ring holds
 constexpr u32 C_LEAD_STEPS = 8; // long enough for C to reach L2, and too short for it to be pushed out again
 static_assert(PROMOTES || (PARTS == 1 && CHUNK_N == TILE_N), "only promotion takes a tile in pieces");
 
 struct Consumer {
     using XDescriptor = Descriptor<X_K_MAJOR, LINE_BYTES>;
     using YDescriptor = Descriptor<Y_K_MAJOR, LINE_BYTES>;
-    using BandTerms = FragmentTerms<TILE_N / 8>;
-    using TileTerms = BandTerms[BANDS];
     Ring ring;
     u32 team, warp; // the warp's number in its team
     Releaser release;
-    Staging staging;
-    Held held;
+    Results results;
 
     METHOD Consumer(Ring stages, const Tiles &tiles, u32 math_warp)
         : ring(stages), team(math_warp / WARPS_M), warp(math_warp % WARPS_M), release(tiles)
@@ -91,17 +82,18 @@ struct Consumer {
     // If staggered, the first warpgroup ends before the second, so that each one's epilogue overlaps the
     // other's multiplies. That takes a tile longer than the ring, or the first could pass two turns before
     // one is taken.
-    METHOD void take_last_steps(Sum (&sums)[SUMS], u32 &previous, u32 count, bool staggered)
+    METHOD void take_last_steps(Sum (&sums)[SUMS], u32 &previous, u32 count, bool staggered, TileTerms &terms)
     {
-        if (staggered) {
-            take_steps(sums, previous, count - STAGGER);
-            count = min(count, STAGGER);
-            if (warp >= 4)
+        const u32 last = min(count, STAGGER);
+        take_steps(sums, previous, count - last);
+        terms.prepare();
+        if constexpr (STAGGER > 0) {
+            if (staggered && warp >= 4)
                 await_turn(0);
+            take_steps(sums, previous, last);
+            if (staggered && warp < 4)
+                pass_turn(0);
         }
-        take_steps(sums, previous, count);
-        if (staggered && warp < 4)
-            pass_turn(0);
     }
 
     // The first step stands apart so that ptxas sees that it overwrites the sums, and lets the epilogue use
@@ -120,15 +112,15 @@ struct Consumer {
                 const u32 count = min(Held::steps_before(bite, warp / 4), left);
                 take_steps(sums, previous, count);
                 left -= count;
-                held.bite(p, staging, bite);
+                results.held.bite(p, results.staging, bite);
             }
         }
         if (ADDS_C && left > C_LEAD_STEPS) {
             take_steps(sums, previous, left - C_LEAD_STEPS);
             left = C_LEAD_STEPS;
         }
-        anticipate(p.gemm.epilogue, corner_of(tiles), terms);
-        take_last_steps(sums, previous, left, STAGGER && tiles.steps() >= Held::STEPS_NEEDED + STAGES);
+        terms.start_loading(p.gemm.epilogue, corner_of(tiles));
+        take_last_steps(sums, previous, left, tiles.steps() >= Held::STEPS_NEEDED + STAGES, terms);
         let_other_team_start();
         wgmma_wait<0>();
         pin(sums);
@@ -178,61 +170,10 @@ struct Consumer {
         return {tiles.now.output, tiles.row() + int(warp / 4 * BANDS * 64 + warp % 4 * 16), tiles.column()};
     }
 
-    // Starts the epilogue's loads.
-    INLINE void anticipate(const epilogue_params &p, Place corner, TileTerms &terms)
-    {
-        if (!LOADS_TERMS_EARLY)
-            prefetch_bias(p, corner);
-#pragma unroll
-        for (int band = 0; band < BANDS; band++, corner.row += 64) {
-            if (LOADS_TERMS_EARLY)
-                terms[band] = BandTerms::load(p, corner);
-            if (ADDS_C)
-                prefetch_c<TILE_N>(p, corner);
-        }
-    }
-
-    METHOD void store_band(const sm90_params &p, const Sum *sums, Place at, const BandTerms &early,
-                           bool may_hold)
-    {
-        const epilogue_params &epilogue = p.gemm.epilogue;
-        Value values[BAND_SUMS];
-        combine_fragments<TILE_N / 8, REGISTERS_FOR_C>(
-            epilogue, sums, values, at, LOADS_TERMS_EARLY ? early : BandTerms::load(epilogue, at));
-        Value *rest = values + PROMPT_COLUMNS / 2;
-        activate_all<PROMPT_COLUMNS / 2>(values);
-        if (!STRIP_BYTES || !p.out_mapped) {
-            activate_all<HELD_COLUMNS / 2>(rest);
-            staging.store_rows(epilogue, values, at);
-            return;
-        }
-        staging.store_strips<PROMPT_COLUMNS>(p, values, at);
-        at.column += PROMPT_COLUMNS;
-        if (HELD_COLUMNS && may_hold) {
-            held.take(rest, at);
-        } else {
-            activate_all<HELD_COLUMNS / 2>(rest);
-            staging.store_strips<HELD_COLUMNS>(p, rest, at);
-        }
-    }
-
-    METHOD void store(const sm90_params &p, const Tiles &tiles, const Sum *sums, const TileTerms &terms)
-    {
-        Place at = corner_of(tiles);
-#pragma unroll
-        for (int band = 0; band < BANDS; band++, sums += BAND_SUMS, at.row += 64) {
-            if constexpr (DIRECT)
-                store_fragments<TILE_N / 8>(p.gemm.epilogue, sums, at);
-            else
-                store_band(p, sums, at, terms[band],
-                           band == BANDS - 1 && tiles.whole_tile_follows(Held::STEPS_NEEDED));
-        }
-    }
-
     METHOD void run(const sm90_params &p, Tiles &tiles, u8 *scratch)
     {
         const epilogue_params &epilogue = p.gemm.epilogue;
-        staging = {scratch, team * WARPS_M + warp};
+        results.staging = {scratch, team * WARPS_M + warp};
         const StreamK<MULTICAST * WARPS_M> stream_k{p, tiles.unit, tiles.rank * WARPS_M + warp};
         if (STREAM_K)
             stream_k.claim_counters();
@@ -249,12 +190,12 @@ struct Consumer {
             Sum sums[SUMS];
             TileTerms terms;
             if constexpr (PROMOTES) {
-                anticipate(epilogue, corner_of(tiles), terms);
+                terms.start_loading(epilogue, corner_of(tiles));
                 accumulate_promoting(sums, tiles.steps());
             } else {
                 accumulate(p, tiles, FINDS_FIRST || !turn, sums, terms);
             }
-            held.drop();
+            results.held.drop();
 
             const Place corner = corner_of(tiles);
             if constexpr (SPLIT > 1) {
@@ -264,7 +205,7 @@ struct Consumer {
             }
             if (corner.row < epilogue.rows &&
                 (!STREAM_K || tiles.steps() == p.gemm.schedule.steps || stream_k.gather(tiles.now, sums)))
-                store(p, tiles, sums, terms);
+                results.store(p, sums, corner, terms, tiles.whole_tile_follows(Held::STEPS_NEEDED));
         }
         if (!DIRECT)
             await_stores<0>();

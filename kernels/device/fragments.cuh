@@ -152,23 +152,46 @@ template <int count> struct FragmentTerms {
                 load_terms<false>(p, at.batch, at.column / (PAIRED ? 2 : 1) + 32 * i + lane);
         return terms;
     }
+
+    // Of this lane's i-th column. For a whole warp.
+    METHOD Terms of_column(int i) const
+    {
+        const int first = i / PER_LANE * ACROSS + i % PER_LANE;
+        return terms_of_lane(widen_terms(of_columns[first / 32]), first % 32 + threadIdx.x % 4 * PER_LANE);
+    }
+};
+
+// The same with the shuffles already done, which takes a register for each of a lane's columns.
+template <int count> struct SpreadTerms {
+    StoredTerms of_rows[2];
+    Terms of_columns[count * PER_LANE];
+
+    SpreadTerms() = default;
+    METHOD SpreadTerms(const FragmentTerms<count> &terms) : of_rows{terms.of_rows[0], terms.of_rows[1]}
+    {
+#pragma unroll
+        for (int i = 0; i < count * PER_LANE; i++)
+            of_columns[i] = terms.of_column(i);
+    }
+
+    METHOD Terms of_column(int i) const
+    {
+        return of_columns[i];
+    }
 };
 
 // For a whole warp: all of the epilogue but the activation.
-template <int count, int spare_registers = 16, class S, class V>
-INLINE void combine_fragments(const epilogue_params &p, const S *sums, V *values, Place at,
-                              const FragmentTerms<count> &terms)
+template <int count, int spare_registers = 16, class S, class V, class T>
+INLINE void combine_fragments(const epilogue_params &p, const S *sums, V *values, Place at, const T &terms)
 {
     constexpr int TOGETHER = loaded_together(count, spare_registers);
-    const int lane = threadIdx.x % 32;
     Addends c[TOGETHER][2] = {};
 #pragma unroll
     for (int i = 0; i < count * PER_LANE; i++) {
-        const int fragment = i / PER_LANE, column = fragment * ACROSS + lane % 4 * PER_LANE + i % PER_LANE;
+        const int fragment = i / PER_LANE;
         if (ADDS_C && i % (TOGETHER * PER_LANE) == 0)
             load_c(p, c, at, at.column / (PAIRED ? 2 : 1) + fragment * ACROSS);
-        const Terms of_column =
-            terms_of_lane(widen_terms(terms.of_columns[fragment * ACROSS / 32]), column % 32);
+        const Terms of_column = terms.of_column(i);
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             const int j = 4 * fragment + 2 * half + i % PER_LANE;

@@ -86,10 +86,11 @@ static void check_stream_k(const struct plan_launch *launch, const struct kernel
     memcpy(&params, launch->parameters, sizeof params);
     const uint64_t blocks = (uint64_t)params.gemm.schedule.sharing_units * launch->cluster;
     require(launch->grid[0] == params.gemm.schedule.units * launch->cluster);
-    require(2 * blocks * spec->tile_m * spec->tile_n * 4 <=
+    const struct geometry g = spec_geometry(spec);
+    require(2 * blocks * spec->tile_m * spec->tile_n * dtype_bytes(dtype_accumulator(spec->input)) /
+                g.expansion <=
             room_for(launch, offsetof(struct sm90_params, partials)));
-    require(blocks * spec_geometry(spec).warps_m * 8 <=
-            room_for(launch, offsetof(struct sm90_params, counters)));
+    require(blocks * g.warps_m * g.warps_n * 8 <= room_for(launch, offsetof(struct sm90_params, counters)));
 }
 
 static void check_reduction(const struct plan_launch *launch, const struct kernel_spec *spec)

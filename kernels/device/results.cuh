@@ -1,0 +1,88 @@
+// The epilogue of one warp's share of a wgmma tile: its loads, which start early, and its stores.
+#pragma once
+#include "held.cuh"
+#include "ring.cuh"
+
+constexpr int BANDS = TILE_M / (16 * WARPS_M); // of 64 rows, for each warpgroup
+constexpr int BAND_SUMS = TILE_N / 2, SUMS = BANDS * BAND_SUMS;
+constexpr int PROMPT_COLUMNS = TILE_N - HELD_COLUMNS;
+
+// These follow from the registers that are free at the end of a tile.
+constexpr bool LOADS_TERMS_EARLY = !PROMOTES && !DIRECT;
+constexpr bool SPREADS_BIAS =
+    HELD_COLUMNS && BANDS == 1 && ADDS_BIAS && !SWAPPED && !SCALED && !ADDS_C && !STREAM_K;
+constexpr int REGISTERS_FOR_C = HELD_COLUMNS ? 32 : MATH_WARPS > 8 ? 8 : 16;
+
+struct TileTerms {
+    using OfBand = FragmentTerms<TILE_N / 8>;
+    OfBand of_bands[BANDS];
+    SpreadTerms<TILE_N / 8> spread;
+
+    METHOD void start_loading(const epilogue_params &p, Place at)
+    {
+        if (!LOADS_TERMS_EARLY)
+            prefetch_bias(p, at);
+#pragma unroll
+        for (int band = 0; band < BANDS; band++, at.row += 64) {
+            if (LOADS_TERMS_EARLY)
+                of_bands[band] = OfBand::load(p, at);
+            if (ADDS_C)
+                prefetch_c<TILE_N>(p, at);
+        }
+    }
+
+    METHOD void prepare()
+    {
+        if (SPREADS_BIAS)
+            spread = of_bands[0];
+    }
+
+    METHOD auto of_band(const epilogue_params &p, int band, Place at) const
+    {
+        if constexpr (SPREADS_BIAS)
+            return spread;
+        else
+            return LOADS_TERMS_EARLY ? of_bands[band] : OfBand::load(p, at);
+    }
+};
+
+struct Results {
+    Staging staging;
+    Held held;
+
+    METHOD void store_band(const sm90_params &p, Value *values, Place at, bool may_hold)
+    {
+        Value *rest = values + PROMPT_COLUMNS / 2;
+        activate_all<PROMPT_COLUMNS / 2>(values);
+        if (!STRIP_BYTES || !p.out_mapped) {
+            activate_all<HELD_COLUMNS / 2>(rest);
+            staging.store_rows(p.gemm.epilogue, values, at);
+            return;
+        }
+        staging.store_strips<PROMPT_COLUMNS>(p, values, at);
+        at.column += PROMPT_COLUMNS;
+        if (HELD_COLUMNS && may_hold) {
+            held.take(rest, at);
+        } else {
+            activate_all<HELD_COLUMNS / 2>(rest);
+            staging.store_strips<HELD_COLUMNS>(p, rest, at);
+        }
+    }
+
+    // `may_hold` promises a next tile of at least Held::STEPS_NEEDED.
+    METHOD void store(const sm90_params &p, const Sum *sums, Place at, const TileTerms &terms, bool may_hold)
+    {
+        const epilogue_params &epilogue = p.gemm.epilogue;
+#pragma unroll
+        for (int band = 0; band < BANDS; band++, sums += BAND_SUMS, at.row += 64) {
+            if constexpr (DIRECT) {
+                store_fragments<TILE_N / 8>(epilogue, sums, at);
+            } else {
+                Value values[BAND_SUMS];
+                combine_fragments<TILE_N / 8, REGISTERS_FOR_C>(epilogue, sums, values, at,
+                                                               terms.of_band(epilogue, band, at));
+                store_band(p, values, at, may_hold && band == BANDS - 1);
+            }
+        }
+    }
+};
