@@ -82,11 +82,10 @@ struct Consumer {
     // If staggered, the first warpgroup ends before the second, so that each one's epilogue overlaps the
     // other's multiplies. That takes a tile longer than the ring, or the first could pass two turns before
     // one is taken.
-    METHOD void take_last_steps(Sum (&sums)[SUMS], u32 &previous, u32 count, bool staggered, TileTerms &terms)
+    METHOD void take_last_steps(Sum (&sums)[SUMS], u32 &previous, u32 count, bool staggered)
     {
         const u32 last = min(count, STAGGER);
         take_steps(sums, previous, count - last);
-        terms.prepare();
         if constexpr (STAGGER > 0) {
             if (staggered && warp >= 4)
                 await_turn(0);
@@ -120,7 +119,7 @@ struct Consumer {
             left = C_LEAD_STEPS;
         }
         terms.start_loading(p.gemm.epilogue, corner_of(tiles));
-        take_last_steps(sums, previous, left, tiles.steps() >= Held::STEPS_NEEDED + STAGES, terms);
+        take_last_steps(sums, previous, left, tiles.steps() >= Held::STEPS_NEEDED + STAGES);
         let_other_team_start();
         wgmma_wait<0>();
         pin(sums);

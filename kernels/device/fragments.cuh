@@ -161,28 +161,9 @@ template <int count> struct FragmentTerms {
     }
 };
 
-// The same with the shuffles already done, which takes a register for each of a lane's columns.
-template <int count> struct SpreadTerms {
-    StoredTerms of_rows[2];
-    Terms of_columns[count * PER_LANE];
-
-    SpreadTerms() = default;
-    METHOD SpreadTerms(const FragmentTerms<count> &terms) : of_rows{terms.of_rows[0], terms.of_rows[1]}
-    {
-#pragma unroll
-        for (int i = 0; i < count * PER_LANE; i++)
-            of_columns[i] = terms.of_column(i);
-    }
-
-    METHOD Terms of_column(int i) const
-    {
-        return of_columns[i];
-    }
-};
-
 // For a whole warp: all of the epilogue but the activation.
-template <int count, int spare_registers = 16, class S, class V, class T>
-INLINE void combine_fragments(const epilogue_params &p, const S *sums, V *values, Place at, const T &terms)
+template <int count, int spare_registers = 16, class S, class V>
+INLINE void combine_fragments(const epilogue_params &p, const S *sums, V *values, Place at, const FragmentTerms<count> &terms)
 {
     constexpr int TOGETHER = loaded_together(count, spare_registers);
     Addends c[TOGETHER][2] = {};

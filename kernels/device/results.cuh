@@ -9,14 +9,11 @@ constexpr int PROMPT_COLUMNS = TILE_N - HELD_COLUMNS;
 
 // These follow from the registers that are free at the end of a tile.
 constexpr bool LOADS_TERMS_EARLY = !PROMOTES && !DIRECT;
-constexpr bool SPREADS_BIAS =
-    HELD_COLUMNS && BANDS == 1 && ADDS_BIAS && !SWAPPED && !SCALED && !ADDS_C && !STREAM_K;
 constexpr int REGISTERS_FOR_C = HELD_COLUMNS ? 32 : MATH_WARPS > 8 ? 8 : 16;
 
 struct TileTerms {
     using OfBand = FragmentTerms<TILE_N / 8>;
     OfBand of_bands[BANDS];
-    SpreadTerms<TILE_N / 8> spread;
 
     METHOD void start_loading(const epilogue_params &p, Place at)
     {
@@ -31,18 +28,9 @@ struct TileTerms {
         }
     }
 
-    METHOD void prepare()
+    METHOD OfBand of_band(const epilogue_params &p, int band, Place at) const
     {
-        if (SPREADS_BIAS)
-            spread = of_bands[0];
-    }
-
-    METHOD auto of_band(const epilogue_params &p, int band, Place at) const
-    {
-        if constexpr (SPREADS_BIAS)
-            return spread;
-        else
-            return LOADS_TERMS_EARLY ? of_bands[band] : OfBand::load(p, at);
+        return LOADS_TERMS_EARLY ? of_bands[band] : OfBand::load(p, at);
     }
 };
 
