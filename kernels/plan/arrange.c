@@ -181,15 +181,34 @@ static bool is_streamed(const struct arrangement *a, const struct source *source
            rest <= a->gpu->l2_bytes / 4;
 }
 
-/* A block that receives much more than its weights cannot catch up with a long prefetch. */
-static int prefetched_steps(const struct arrangement *a, int streamed_rows, int64_t steps)
+/* Of a tile: the rows that only this block reads, and those that others read too. */
+struct rows {
+    int streamed, shared;
+};
+
+static void add_rows(struct rows *rows, const struct source *source, int tile_rows)
 {
-    const int shared_rows = !a->x.read_once * (int)smaller(a->spec.tile_m, a->x.rows) +
-                            !a->y.read_once * (int)smaller(a->spec.tile_n, a->y.rows);
-    if (shared_rows > 64)
-        return a->early ? 0 : (int)divide_up(PREFETCHED_LINES_MIN, streamed_rows);
-    const int64_t lines = steps * streamed_rows / LINES_PER_PREFETCHED + (a->early ? 0 : EARLY_LINES);
-    return (int)divide_up(smaller(PREFETCHED_LINES_MAX, larger(PREFETCHED_LINES_MIN, lines)), streamed_rows);
+    if (source->read_once)
+        rows->streamed += tile_rows;
+    else
+        rows->shared += (int)smaller(tile_rows, source->rows);
+}
+
+/* A block that receives much more than its weights cannot catch up with a long prefetch. */
+static int prefetched_steps(const struct arrangement *a, struct rows rows, int64_t steps)
+{
+    if (rows.shared > 64)
+        return a->early ? 0 : (int)divide_up(PREFETCHED_LINES_MIN, rows.streamed);
+    const int64_t lines = steps * rows.streamed / LINES_PER_PREFETCHED + (a->early ? 0 : EARLY_LINES);
+    return (int)divide_up(smaller(PREFETCHED_LINES_MAX, larger(PREFETCHED_LINES_MIN, lines)), rows.streamed);
+}
+
+static int admission_steps(const struct arrangement *a, struct rows rows, int64_t steps)
+{
+    const bool brief = a->schedule.tiles == a->schedule.units && steps * rows.streamed <= ADMITTING_LINES_MAX;
+    if (!brief || rows.streamed <= 2 * rows.shared || steps <= a->spec.stages || arrangement_is_crowded(a))
+        return 0;
+    return (int)smaller(steps - a->spec.stages, 1 + ADMISSION_LINES / rows.streamed);
 }
 
 /* A launch that starts long before its turn would wait with a full ring, and then leave memory idle until
@@ -201,18 +220,17 @@ static void time_loads(struct arrangement *a)
     const struct schedule *s = &a->schedule;
     a->x.read_once = is_streamed(a, &a->x, &a->y, (int64_t)spec->tile_n * spec->cluster_n);
     a->y.read_once = is_streamed(a, &a->y, &a->x, (int64_t)spec->tile_m * spec->cluster_m);
-    const int streamed_rows = a->x.read_once * spec->tile_m + a->y.read_once * spec->tile_n;
+    struct rows rows = {0};
+    add_rows(&rows, &a->x, spec->tile_m);
+    add_rows(&rows, &a->y, spec->tile_n);
     const int64_t steps = s->steps / s->slices / (unsigned)spec->split * divide_up(s->tiles, s->units);
-    const bool crowded = arrangement_is_crowded(a), fits_ring = steps <= spec->stages;
-    if (streamed_rows && !crowded && !fits_ring && s->tiles == s->units &&
-        steps * streamed_rows <= ADMITTING_LINES_MAX)
-        a->admission_steps = (int)smaller(steps - spec->stages, 1 + ADMISSION_LINES / streamed_rows);
-    const bool starts_late = crowded || a->admission_steps;
-    if (starts_late || fits_ring)
+    a->admission_steps = admission_steps(a, rows, steps);
+    const bool starts_late = a->admission_steps || arrangement_is_crowded(a);
+    if (starts_late || steps <= spec->stages)
         a->early = early_operand(a);
-    if (starts_late && streamed_rows)
-        a->prefetched_steps = prefetched_steps(a, streamed_rows, steps);
-    if (!streamed_rows && a->problem->batch == 1)
+    if (starts_late && rows.streamed)
+        a->prefetched_steps = prefetched_steps(a, rows, steps);
+    if (!rows.streamed && a->problem->batch == 1)
         a->warmed_steps = steps <= 2 * WARMED_STEPS ? (int)steps : WARMED_STEPS;
 }
 

@@ -234,7 +234,11 @@ static void add_traffic(const struct arrangement *a, const struct source *source
     const double crowding = fmin(1, live / (double)a->gpu->l2_bytes * K(CROWDING));
     const double again = (along ? (double)divide_up(s->tiles_across, s->band) - 1 : 0) * K(REREAD) +
                          scattered * (readers - 1) * K(SCATTERED);
-    traffic->read += source_bytes(a, source) / 1e6 * (1 + crowding * crowding * again);
+    /* Memory is slower for a block that reads short or crooked runs of it. */
+    const double run_bytes = feed->bytes / a->geometry.tile_k;
+    const double waste = (source->k_major ? 0 : K(SHORT_RUNS) * 128 / run_bytes) +
+                         (source->pitch % 128 != 0) * source->read_once * K(CROOKED_STAGES) * a->spec.stages;
+    traffic->read += source_bytes(a, source) / 1e6 * (1 + crowding * crowding * again + waste);
 }
 
 static double whole_gpu_microseconds(const struct arrangement *a, const struct step *step,
@@ -265,11 +269,18 @@ static double whole_gpu_microseconds(const struct arrangement *a, const struct s
                    overlap(l2, power) * FITTED_SMS / a->gpu->sm_count);
 }
 
-static double prefetched_lines(const struct arrangement *a)
+/* What the loads that overlap the previous launch save. */
+static double head_start_microseconds(const struct arrangement *a)
 {
-    const int rows = a->x.read_once * a->spec.tile_m + a->y.read_once * a->spec.tile_n;
-    return rows *
-           (double)smaller(a->prefetched_steps, a->schedule.steps / a->schedule.slices / a->spec.split);
+    enum { GAP_LINES = 768 }; /* that a block can load in the time between two launches */
+    const struct kernel_spec *spec = &a->spec;
+    if (!a->admission_steps && (spec->blocks_per_sm > 1 || !arrangement_is_crowded(a)))
+        return 0;
+    const int64_t steps = a->schedule.steps / a->schedule.slices / spec->split;
+    const int early_rows = (a->early == EARLY_X) * spec->tile_m + (a->early == EARLY_Y) * spec->tile_n;
+    const int streamed_rows = a->x.read_once * spec->tile_m + a->y.read_once * spec->tile_n;
+    return (double)smaller(early_rows * smaller(spec->stages, steps), GAP_LINES) * K(EARLY_PER_LINE) +
+           streamed_rows * (double)smaller(a->prefetched_steps, steps) * K(PREFETCH_PER_LINE);
 }
 
 static double product_microseconds(const struct arrangement *a)
@@ -280,17 +291,14 @@ static double product_microseconds(const struct arrangement *a)
     const double sm = busiest_sm_clocks(a, &step, &x, &y) / K(CLOCKS_PER_MICROSECOND);
     const double gpu = whole_gpu_microseconds(a, &step, &x, &y);
 
-    const bool starts_late = a->admission_steps || (a->spec.blocks_per_sm == 1 && arrangement_is_crowded(a));
-    const double head_start = starts_late * ((a->early != EARLY_NONE) * K(EARLY_MICROSECONDS) +
-                                             (a->prefetched_steps > 0) * K(PREFETCH_MICROSECONDS) +
-                                             prefetched_lines(a) * K(PREFETCH_PER_LINE));
     const double start = arrangement_is_crowded(a) *
                              (K(CROWDED_MICROSECONDS) + (a->geometry.cluster > 1) * K(CLUSTER_MICROSECONDS)) +
                          (double)a->schedule.units * a->geometry.cluster * K(BLOCK_MICROSECONDS);
     const double tail =
         (x.bytes * x.inside + y.bytes * y.inside) / 1024 * K(TAIL_PER_KIB) / K(CLOCKS_PER_MICROSECOND);
     const double launch = a->spec.family == FAMILY_SKINNY ? K(SKINNY_MICROSECONDS) : K(LAUNCH_MICROSECONDS);
-    return launch + start - head_start + tail + overlap(sm, gpu) + fmin(sm, gpu) * K(UNHIDDEN);
+    return launch + start - head_start_microseconds(a) + tail + overlap(sm, gpu) +
+           fmin(sm, gpu) * K(UNHIDDEN);
 }
 
 static double repack_microseconds(const struct arrangement *a, const struct source *source)
