@@ -28,6 +28,7 @@ template <bool k_major> INLINE u32 lane_offset(int first_row, int eighth, int sl
 
 constexpr int DEPTH = TILE_K / 4; // a lane's values of k in a step, all of which one multiply takes
 constexpr int GROUP = FRAGMENTS_N % 4 || SIZE == 16 ? 2 : 4; // fragments that are finished and stored
+constexpr bool X_AHEAD = BLOCKS_PER_SM == 1; // otherwise registers are few, and other blocks hide the wait
 using Fragment = Line<STORED, DEPTH>;
 using Sums = Sum[FRAGMENTS_M * 4 * FRAGMENTS_N];
 
@@ -78,12 +79,17 @@ struct Consumer {
     {
     }
 
-    METHOD void load(Operands &to, int j) const
+    METHOD void load_all_of_x(Operands &to) const
     {
 #pragma unroll
         for (int i = 0; i < 2 * FRAGMENTS_M; i++)
-            if (j == 0)
-                to.x[i] = load_x(ring.memory(), i);
+            to.x[i] = load_x(ring.memory(), i);
+    }
+
+    METHOD void load(Operands &to, int j) const
+    {
+        if (X_AHEAD && j == 0)
+            load_all_of_x(to);
         to.y = load_y(ring.memory(), j);
     }
 
@@ -98,6 +104,8 @@ struct Consumer {
         load(next, 0);
 #pragma unroll 1
         for (u32 step = 0; step < steps; step++) {
+            if (!X_AHEAD)
+                load_all_of_x(next);
 #pragma unroll
             for (int j = 0; j < FRAGMENTS_N; j++) {
                 const Operands now = next;

@@ -13,6 +13,7 @@ constexpr bool TRIMS = CLUSTER_M == 1 || CLUSTER_N == 1;
 // them.
 template <bool k_major, int rows, int sharers> struct Loader {
     static constexpr int BOXES = k_major ? PARTS : rows / TILE_K, BOX_LINES = k_major ? rows : TILE_K;
+    static constexpr int UNROLLED = BOXES <= 4 ? BOXES : 1; // more would spill the producer's few registers
     static constexpr int PIECE_LINES = BOX_LINES / sharers;
     const operand_maps &maps;
     int all_rows;
@@ -31,7 +32,7 @@ template <bool k_major, int rows, int sharers> struct Loader {
     template <bool only_to_l2> METHOD void load(u32 to, u32 barrier, int batch, int row, int step) const
     {
         const int line = piece * PIECE_LINES, k = step * TILE_K;
-#pragma unroll
+#pragma unroll UNROLLED
         for (int i = 0; i < BOXES; i++) {
             const int first = row + (k_major ? line : TILE_K * i);
             if (TRIMS && first >= all_rows)
