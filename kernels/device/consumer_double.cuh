@@ -26,9 +26,9 @@ template <bool k_major> INLINE u32 lane_offset(int first_row, int eighth, int sl
            ((8 * eighth % TILE_K + row) * SIZE ^ k % 8 * 16);
 }
 
-constexpr int DEPTH = TILE_K / 4; // a lane's values of k in a step, all of which one multiply takes
+// A lane has SLICES values of k in a step, and a multiply takes DEPTH of them.
+constexpr int SLICES = TILE_K / 4, DEPTH = CHUNK_K / 4, ROUNDS = SLICES / DEPTH;
 constexpr int GROUP = FRAGMENTS_N % 4 || SIZE == 16 ? 2 : 4; // fragments that are finished and stored
-constexpr bool X_AHEAD = BLOCKS_PER_SM == 1; // otherwise registers are few, and other blocks hide the wait
 using Fragment = Line<STORED, DEPTH>;
 using Sums = Sum[FRAGMENTS_M * 4 * FRAGMENTS_N];
 
@@ -36,24 +36,24 @@ using Sums = Sum[FRAGMENTS_M * 4 * FRAGMENTS_N];
 // again at every step, and so take issue slots from the multiplies.
 template <bool k_major> struct FragmentLoader {
     static constexpr int EIGHTHS = k_major ? 1 : TILE_K / 8; // before the swizzle repeats
-    u32 offsets[EIGHTHS][DEPTH];
+    u32 offsets[EIGHTHS][SLICES];
 
     METHOD FragmentLoader(u32 tile, int first_row)
     {
 #pragma unroll
-        for (int i = 0; i < EIGHTHS * DEPTH; i++) {
-            u32 &offset = offsets[i / DEPTH][i % DEPTH];
-            offset = tile + lane_offset<k_major>(first_row, i / DEPTH, i % DEPTH);
+        for (int i = 0; i < EIGHTHS * SLICES; i++) {
+            u32 &offset = offsets[i / SLICES][i % SLICES];
+            offset = tile + lane_offset<k_major>(first_row, i / SLICES, i % SLICES);
             offset = __shfl_sync(WHOLE_WARP, offset, threadIdx.x % 32);
         }
     }
 
-    METHOD Fragment operator()(u32 stage, int eighth) const
+    METHOD Fragment operator()(u32 stage, int eighth, int round) const
     {
         Fragment fragment;
 #pragma unroll
         for (int k = 0; k < DEPTH; k++) {
-            const u32 at = stage + offsets[eighth % EIGHTHS][k];
+            const u32 at = stage + offsets[eighth % EIGHTHS][round * DEPTH + k];
             load_element(fragment.at[k], static_cast<const u8 *>(__cvta_shared_to_generic(at)) +
                                              eighth / EIGHTHS * EIGHTHS * 8 * LINE_BYTES);
         }
@@ -79,37 +79,31 @@ struct Consumer {
     {
     }
 
-    METHOD void load_all_of_x(Operands &to) const
+    METHOD void load(Operands &to, int round, int j) const
     {
 #pragma unroll
         for (int i = 0; i < 2 * FRAGMENTS_M; i++)
-            to.x[i] = load_x(ring.memory(), i);
-    }
-
-    METHOD void load(Operands &to, int j) const
-    {
-        if (X_AHEAD && j == 0)
-            load_all_of_x(to);
-        to.y = load_y(ring.memory(), j);
+            if (j == 0)
+                to.x[i] = load_x(ring.memory(), i, round);
+        to.y = load_y(ring.memory(), j, round);
     }
 
     // Operands load one multiply ahead, across the ends of stages too. A barrier's arrival can overtake
     // earlier loads, so a stage is released only a step later, when multiplies have used them all.
     METHOD void accumulate(const gemm_params &p, Sums &sums, u32 steps)
     {
+        constexpr int TURNS = ROUNDS * FRAGMENTS_N;
         const Signs signs(p.x_conjugate, p.y_conjugate);
         Operands next;
         u32 previous = 0;
         barrier_wait(ring.full(), ring.parity);
-        load(next, 0);
+        load(next, 0, 0);
 #pragma unroll 1
         for (u32 step = 0; step < steps; step++) {
-            if (!X_AHEAD)
-                load_all_of_x(next);
 #pragma unroll
-            for (int j = 0; j < FRAGMENTS_N; j++) {
+            for (int turn = 0; turn < TURNS; turn++) {
                 const Operands now = next;
-                if (j == FRAGMENTS_N - 1) {
+                if (turn == TURNS - 1) {
                     if (step)
                         release(previous);
                     previous = ring.empty();
@@ -117,10 +111,10 @@ struct Consumer {
                     if (step + 1 < steps)
                         barrier_wait(ring.full(), ring.parity);
                 }
-                load(next, (j + 1) % FRAGMENTS_N);
+                load(next, (turn + 1) % TURNS / FRAGMENTS_N, (turn + 1) % FRAGMENTS_N);
 #pragma unroll
                 for (int i = 0; i < FRAGMENTS_M; i++)
-                    mma(sums + 4 * (i * FRAGMENTS_N + j), now.x + 2 * i, now.y, signs);
+                    mma(sums + 4 * (i * FRAGMENTS_N + turn % FRAGMENTS_N), now.x + 2 * i, now.y, signs);
             }
         }
         release(previous);

@@ -18,7 +18,8 @@ static uint64_t summation_of(const struct arrangement *a)
         return 0;
     const uint64_t parts = a->spec.family == FAMILY_SKINNY ? a->geometry.threads / 32 : a->spec.split;
     const uint64_t kind = 1 + a->spec.family * 4U + a->spec.swapped * 2U + a->spec.tf32;
-    return kind | parts << 8 | (uint64_t)a->schedule.slices << 16;
+    const bool half_steps = a->spec.family == FAMILY_SM90 && a->geometry.chunk_k < a->geometry.tile_k;
+    return kind | (uint64_t)half_steps << 7 | parts << 8 | (uint64_t)a->schedule.slices << 16;
 }
 
 static bool is_listed(const struct plan_limits *limits, const struct kernel_spec *spec)

@@ -64,6 +64,8 @@ static void sm90_geometry(const struct kernel_spec *spec, struct geometry *g)
     const int math_warps = g->warps_m * g->warps_n * (spec->pingpong ? 2 : 1);
     const int sums = spec->tile_m * spec->tile_n * words / (32 * g->warps_m * g->warps_n);
     g->chunk_n = g->promotes && sums + spec->tile_n / 2 > 192 ? spec->tile_n / 2 : spec->tile_n;
+    /* Blocks that share an SM have no registers for a whole step of complex operands. */
+    g->chunk_k = words == 4 && spec->blocks_per_sm > 1 ? g->tile_k / 2 : g->tile_k;
     g->accumulators = sums + (g->promotes ? g->chunk_n / 2 : 0);
     g->moves_registers = math_warps > 4 && spec->blocks_per_sm == 1 && g->accumulators * words > 64;
     g->threads = 32 * math_warps + (g->moves_registers ? 128 : 32);

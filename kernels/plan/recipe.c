@@ -63,6 +63,7 @@ static void define_pipeline(struct kernel_recipe *recipe, const struct kernel_sp
     define(recipe, "PINGPONG", spec->pingpong);
     define(recipe, "DIRECT", spec->direct);
     define(recipe, "CHUNK_N", g->chunk_n);
+    define(recipe, "CHUNK_K", g->chunk_k);
     define(recipe, "MOVES_REGISTERS", g->moves_registers);
     define(recipe, "STAGING_BYTES", g->staging_bytes ? g->staging_bytes : 2048);
     define(recipe, "STRIP_BYTES", g->strip_bytes);

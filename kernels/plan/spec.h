@@ -85,6 +85,7 @@ struct geometry {
     int register_blocks;  /* blocks that an SM must have registers for */
     int accumulators;     /* 32-bit registers a thread, those for promotion included */
     int chunk_n;          /* sm90: columns of one wgmma */
+    int chunk_k;          /* sm90, f64 and cf64: the k of one mma */
     bool promotes;        /* sums move from the tensor cores to f32 adds after every step */
     bool moves_registers; /* sm90: the producer is a warpgroup that gives its registers away */
     int staging_bytes;    /* sm90: a warp's, for results */

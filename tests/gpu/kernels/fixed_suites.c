@@ -283,4 +283,5 @@ void suite_merging(struct case_list *list)
     add_merges(list, GEMMD_E4M3, 2048, 4096, 64);
     add_merges(list, GEMMD_F32, 1024, 2048, 48);
     add_merges(list, GEMMD_F64, 512, 1024, 48);
+    add_merges(list, GEMMD_CF64, 512, 512, 48);
 }
