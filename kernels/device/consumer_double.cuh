@@ -88,6 +88,14 @@ struct Consumer {
         to.y = load_y(ring.memory(), j, round);
     }
 
+    // Half a step early, since ptxas moves no load across the wait.
+    METHOD void await_next_stage() const
+    {
+        Ring next = ring;
+        next.advance();
+        barrier_wait(next.full(), next.parity);
+    }
+
     // Operands load one multiply ahead, across the ends of stages too. A barrier's arrival can overtake
     // earlier loads, so a stage is released only a step later, when multiplies have used them all.
     METHOD void accumulate(const gemm_params &p, Sums &sums, u32 steps)
@@ -103,13 +111,13 @@ struct Consumer {
 #pragma unroll
             for (int turn = 0; turn < TURNS; turn++) {
                 const Operands now = next;
+                if (turn == TURNS / 2 && step + 1 < steps)
+                    await_next_stage();
                 if (turn == TURNS - 1) {
                     if (step)
                         release(previous);
                     previous = ring.empty();
                     ring.advance();
-                    if (step + 1 < steps)
-                        barrier_wait(ring.full(), ring.parity);
                 }
                 load(next, (turn + 1) % TURNS / FRAGMENTS_N, (turn + 1) % FRAGMENTS_N);
 #pragma unroll

@@ -84,15 +84,11 @@ struct Consumer {
     // one is taken.
     METHOD void take_last_steps(Sum (&sums)[SUMS], u32 &previous, u32 count, bool staggered)
     {
-        const u32 last = min(count, STAGGER);
-        take_steps(sums, previous, count - last);
-        if constexpr (STAGGER > 0) {
-            if (staggered && warp >= 4)
-                await_turn(0);
-            take_steps(sums, previous, last);
-            if (staggered && warp < 4)
-                pass_turn(0);
-        }
+        if (staggered && warp >= 4)
+            await_turn(0);
+        take_steps(sums, previous, count);
+        if (staggered && warp < 4)
+            pass_turn(0);
     }
 
     // The first step stands apart so that ptxas sees that it overwrites the sums, and lets the epilogue use
@@ -119,7 +115,11 @@ struct Consumer {
             left = C_LEAD_STEPS;
         }
         terms.start_loading(p.gemm.epilogue, corner_of(tiles));
-        take_last_steps(sums, previous, left, tiles.steps() >= Held::STEPS_NEEDED + STAGES);
+        const u32 last = min(left, STAGGER);
+        take_steps(sums, previous, left - last);
+        results.prepare(p, terms);
+        if (STAGGER)
+            take_last_steps(sums, previous, last, tiles.steps() >= Held::STEPS_NEEDED + STAGES);
         let_other_team_start();
         wgmma_wait<0>();
         pin(sums);

@@ -38,18 +38,26 @@ INLINE f64 gelu(f64 x)
     return 0.5 * x * erfc(-SQRT_HALF * x);
 }
 
+// Minimax fits of log2 of the normal distribution's tail beyond t. Both are within 4e-5 of the tail, and up
+// to t = 4 within a rounding of its value: 2^-13 for f16, and 2^-9 for the types with fewer bits.
+constexpr f32 TAIL_FIT_END = is_same<OUTPUT, f16> ? 16 : 14;
+
+INLINE f32 log2_of_tail(f32 t)
+{
+    constexpr bool FINE = is_same<OUTPUT, f16>;
+    f32 sum = FINE ? multiply_add(-0.000339333678f, t, 0.00601186674f) : 0.00331055918f;
+    sum = multiply_add(sum, t, FINE ? -0.0488600905f : -0.0421119742f);
+    sum = multiply_add(sum, t, FINE ? -0.463279863f : -0.468923695f);
+    sum = multiply_add(sum, t, FINE ? -1.14956433f : -1.14833334f);
+    return multiply_add(sum, t, FINE ? -1.00009269f : -1.0001113f);
+}
+
 INLINE f32 gelu(f32 x)
 {
     if constexpr (sizeof(OUTPUT) == 4)
         return multiply(multiply(0.5f, x), erfcf(multiply(f32(-SQRT_HALF), x)));
-    // A minimax fit of log2 of the normal distribution's tail beyond t: within 4e-5 of the tail, and within
-    // 2^-13 of its value up to t = 4. That is inside a 16-bit rounding, at a quarter of erfcf's cost.
-    const f32 t = fminf(fabsf(x), 16);
-    f32 tail = multiply_add(-0.000339333678f, t, 0.00601186674f);
-    tail = multiply_add(tail, t, -0.0488600905f);
-    tail = multiply_add(tail, t, -0.463279863f);
-    tail = multiply_add(tail, t, -1.14956433f);
-    tail = multiply_add(tail, t, -1.00009269f);
+    const f32 t = fminf(fabsf(x), TAIL_FIT_END);
+    f32 tail = log2_of_tail(t);
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(tail));
     return multiply_add(-t, tail, relu(x));
 }

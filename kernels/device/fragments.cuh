@@ -162,9 +162,8 @@ template <int count> struct FragmentTerms {
 };
 
 // For a whole warp: all of the epilogue but the activation.
-template <int count, int spare_registers = 16, class S, class V>
-INLINE void combine_fragments(const epilogue_params &p, const S *sums, V *values, Place at,
-                              const FragmentTerms<count> &terms)
+template <int count, int spare_registers = 16, class S, class V, class T>
+INLINE void combine_fragments(const epilogue_params &p, const S *sums, V *values, Place at, const T &terms)
 {
     constexpr int TOGETHER = loaded_together(count, spare_registers);
     Addends c[TOGETHER][2] = {};

@@ -7,7 +7,7 @@
 struct Held {
     // An activation is worked in smaller bites than a piece, each of which takes less than a step.
     static constexpr int COLUMNS = HELD_PIECE_COLUMNS,
-                         BITES_A_PIECE = Activation::ACTIVATION > Activation::relu ? 2 : 1;
+                         BITES_A_PIECE = Activation::ACTIVATION > Activation::relu ? 4 : 1;
     static constexpr int BITES = HELD_COLUMNS / COLUMNS * BITES_A_PIECE,
                          BITE_VALUES = COLUMNS / 2 / BITES_A_PIECE;
     // A piece waits this long, for the stores before it to leave the staging memory.

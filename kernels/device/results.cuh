@@ -9,7 +9,35 @@ constexpr int PROMPT_COLUMNS = TILE_N - HELD_COLUMNS;
 
 // These follow from the registers that are free at the end of a tile.
 constexpr bool LOADS_TERMS_EARLY = !PROMOTES && !DIRECT;
+constexpr bool STAGES_BIAS = HELD_COLUMNS && BANDS == 1 && ADDS_BIAS && !SWAPPED && !SCALED;
 constexpr int REGISTERS_FOR_C = HELD_COLUMNS ? 32 : MATH_WARPS > 8 ? 8 : 16;
+
+// A tile's bias in the warp's staging memory, which is idle until the results have been combined. A lane
+// finds the four values for two fragments side by side, so that one load does the work of four shuffles.
+struct StagedBias {
+    VALUE *memory;
+    StoredTerms of_rows[2] = {};
+
+    METHOD void write(const FragmentTerms<TILE_N / 8> &terms) const
+    {
+        const u32 lane = lane_afresh(), place = lane & 17 | (lane & 6) * 2 | (lane & 8) / 4;
+        await_stores<0>();
+        __syncwarp();
+#pragma unroll
+        for (int group = 0; group < FragmentTerms<TILE_N / 8>::GROUPS; group++)
+            memory[32 * group + place] = widen_terms(terms.of_columns[group]).bias;
+        __syncwarp();
+    }
+
+    METHOD Terms of_column(int i) const
+    {
+        struct alignas(16) Four {
+            VALUE bias[4];
+        };
+        const Four four = reinterpret_cast<const Four *>(memory)[i / 4 * 4 + threadIdx.x % 4];
+        return {1, four.bias[i % 4]};
+    }
+};
 
 struct TileTerms {
     using OfBand = FragmentTerms<TILE_N / 8>;
@@ -37,6 +65,18 @@ struct TileTerms {
 struct Results {
     Staging staging;
     Held held;
+
+    METHOD StagedBias staged_bias(const sm90_params &p) const
+    {
+        return {reinterpret_cast<VALUE *>(staging.own_memory(p.out_mapped))};
+    }
+
+    // Once the terms have had time to arrive, and nothing is held.
+    METHOD void prepare(const sm90_params &p, const TileTerms &terms) const
+    {
+        if constexpr (STAGES_BIAS)
+            staged_bias(p).write(terms.of_bands[0]);
+    }
 
     METHOD void store_band(const sm90_params &p, Value *values, Place at, bool may_hold)
     {
@@ -67,8 +107,12 @@ struct Results {
                 store_fragments<TILE_N / 8>(epilogue, sums, at);
             } else {
                 Value values[BAND_SUMS];
-                combine_fragments<TILE_N / 8, REGISTERS_FOR_C>(epilogue, sums, values, at,
-                                                               terms.of_band(epilogue, band, at));
+                if constexpr (STAGES_BIAS)
+                    combine_fragments<TILE_N / 8, REGISTERS_FOR_C>(epilogue, sums, values, at,
+                                                                   staged_bias(p));
+                else
+                    combine_fragments<TILE_N / 8, REGISTERS_FOR_C>(epilogue, sums, values, at,
+                                                                   terms.of_band(epilogue, band, at));
                 store_band(p, values, at, may_hold && band == BANDS - 1);
             }
         }

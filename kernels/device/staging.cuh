@@ -22,15 +22,18 @@ struct Staging {
     u32 warp;
     u32 strips = 0;
 
+    METHOD u8 *own_memory(bool mapped) const
+    {
+        return memory + warp * (mapped ? STAGING_BYTES : STAGING_STRIDE);
+    }
+
     // `width` columns by tensor map, in swizzled strips of STRIP_BYTES a row.
     template <int width> METHOD void store_strips(const sm90_params &p, const Value *all, Place at)
     {
         constexpr int COLUMNS = STRIP / OUTPUT_BYTES, BUFFERS = STAGING_BYTES / (16 * STRIP);
         // A fence takes longer than writing a strip does, so strips that all fit share one.
         constexpr int STRIPS = width / COLUMNS, TOGETHER = STRIPS && STRIPS <= BUFFERS ? STRIPS : 1;
-        auto buffer = [&](int i) {
-            return memory + warp * STAGING_BYTES + (strips + i) % BUFFERS * 16 * STRIP;
-        };
+        auto buffer = [&](int i) { return own_memory(true) + (strips + i) % BUFFERS * 16 * STRIP; };
         const int lane = lane_afresh();
 #pragma unroll
         for (int strip = 0; strip < STRIPS; strip += TOGETHER, strips += TOGETHER) {
@@ -83,8 +86,8 @@ struct Staging {
             Output *to =
                 reinterpret_cast<Output *>(element<OUTPUT>(p.out, at.batch, row, 0)) + at.column + first;
             const u32 offset = u64(to) % 16;
-            Output *line = reinterpret_cast<Output *>(memory + warp * STAGING_STRIDE +
-                                                      lane / 4 * (STAGING_STRIDE / 8) + offset);
+            Output *line =
+                reinterpret_cast<Output *>(own_memory(false) + lane / 4 * (STAGING_STRIDE / 8) + offset);
             await_stores<0>();
             __syncwarp();
 #pragma unroll

@@ -213,7 +213,7 @@ static int admission_steps(const struct arrangement *a, struct rows rows, int64_
 
 /* A launch that starts long before its turn would wait with a full ring, and then leave memory idle until
  * that had begun to drain. So one that has more to load does it early only if it starts as its predecessor
- * ends: because there is no room for both, or because it is admitted then. */
+ * ends, for want of room beside it. One that is only admitted then gains more from prefetching alone. */
 static void time_loads(struct arrangement *a)
 {
     const struct kernel_spec *spec = &a->spec;
@@ -226,7 +226,7 @@ static void time_loads(struct arrangement *a)
     const int64_t steps = s->steps / s->slices / (unsigned)spec->split * divide_up(s->tiles, s->units);
     a->admission_steps = admission_steps(a, rows, steps);
     const bool starts_late = a->admission_steps || arrangement_is_crowded(a);
-    if (starts_late || steps <= spec->stages)
+    if (arrangement_is_crowded(a) || steps <= spec->stages)
         a->early = early_operand(a);
     if (starts_late && rows.streamed)
         a->prefetched_steps = prefetched_steps(a, rows, steps);
