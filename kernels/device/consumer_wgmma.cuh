@@ -4,7 +4,7 @@
 #include "results.cuh"
 #include "wgmma.cuh"
 
-constexpr u32 STAGGER = HELD_COLUMNS && STAGES > 2 ? 2 : 0; // steps, fewer than the ring holds
+constexpr u32 STAGGER = !HELD_COLUMNS ? 0 : STAGES > 3 ? 3 : STAGES - 1; // steps, fewer than the ring holds
 constexpr u32 C_LEAD_STEPS = 8; // long enough for C to reach L2, and too short for it to be pushed out again
 static_assert(PROMOTES || (PARTS == 1 && CHUNK_N == TILE_N), "only promotion takes a tile in pieces");
 

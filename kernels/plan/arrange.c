@@ -12,7 +12,7 @@ enum { STEPS_TO_ADD_A_PART = 3, PARTS_MAX = 16 };
 enum { SPLIT_K_MIN = 32 };
 /* Loads that keep memory busy between two launches, in lines for each block. The longer blocks run, the
  * further apart they end, and so the more they prefetch. Much more than this delays their first loads. */
-enum { PREFETCHED_LINES_MIN = 192, PREFETCHED_LINES_MAX = 640, LINES_PER_PREFETCHED = 14, EARLY_LINES = 128 };
+enum { PREFETCHED_LINES_MIN = 192, PREFETCHED_LINES_MAX = 512, LINES_PER_PREFETCHED = 14, EARLY_LINES = 128 };
 /* A short launch that leaves room for the next admits it this many lines before its end. */
 enum { ADMISSION_LINES = 384, ADMITTING_LINES_MAX = 3072 };
 enum { WARMED_STEPS = 4 };
@@ -181,7 +181,7 @@ static bool is_streamed(const struct arrangement *a, const struct source *source
            rest <= a->gpu->l2_bytes / 4;
 }
 
-/* Of a tile: the rows that only this block reads, and those that others read too. */
+/* The rows of a tile that no other cluster reads, and those that others read too. */
 struct rows {
     int streamed, shared;
 };
@@ -195,12 +195,14 @@ static void add_rows(struct rows *rows, const struct source *source, int tile_ro
 }
 
 /* A block that receives much more than its weights cannot catch up with a long prefetch. */
-static int prefetched_steps(const struct arrangement *a, struct rows rows, int64_t steps)
+static int prefetched_lines(const struct arrangement *a, struct rows rows, int64_t steps)
 {
+    if (a->early && (rows.shared > 64 || a->spec.cluster_m * a->spec.cluster_n > 1))
+        return 0;
     if (rows.shared > 64)
-        return a->early ? 0 : (int)divide_up(PREFETCHED_LINES_MIN, rows.streamed);
-    const int64_t lines = steps * rows.streamed / LINES_PER_PREFETCHED + (a->early ? 0 : EARLY_LINES);
-    return (int)divide_up(smaller(PREFETCHED_LINES_MAX, larger(PREFETCHED_LINES_MIN, lines)), rows.streamed);
+        return PREFETCHED_LINES_MIN;
+    const int64_t lines = smaller(steps * rows.streamed / LINES_PER_PREFETCHED, PREFETCHED_LINES_MAX);
+    return (int)larger(PREFETCHED_LINES_MIN, lines + (a->early ? 0 : EARLY_LINES));
 }
 
 static int admission_steps(const struct arrangement *a, struct rows rows, int64_t steps)
@@ -228,8 +230,10 @@ static void time_loads(struct arrangement *a)
     const bool starts_late = a->admission_steps || arrangement_is_crowded(a);
     if (arrangement_is_crowded(a) || steps <= spec->stages)
         a->early = early_operand(a);
-    if (starts_late && rows.streamed)
-        a->prefetched_steps = prefetched_steps(a, rows, steps);
+    if (starts_late && rows.streamed) {
+        a->prefetched_lines = (int)smaller(prefetched_lines(a, rows, steps), steps * rows.streamed);
+        a->prefetched_steps = (int)divide_up(a->prefetched_lines, rows.streamed);
+    }
     if (!rows.streamed && a->problem->batch == 1)
         a->warmed_steps = steps <= 2 * WARMED_STEPS ? (int)steps : WARMED_STEPS;
 }

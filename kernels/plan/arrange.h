@@ -29,6 +29,7 @@ struct arrangement {
     bool out_mapped;
     enum early_operand early;
     int prefetched_steps, warmed_steps, admission_steps;
+    int prefetched_lines; /* before rounding up to steps */
 };
 
 /* NULL, or why the kernel cannot run the problem. `wanted` gives slices, raster and swizzle. The problem has

@@ -278,9 +278,8 @@ static double head_start_microseconds(const struct arrangement *a)
         return 0;
     const int64_t steps = a->schedule.steps / a->schedule.slices / spec->split;
     const int early_rows = (a->early == EARLY_X) * spec->tile_m + (a->early == EARLY_Y) * spec->tile_n;
-    const int streamed_rows = a->x.read_once * spec->tile_m + a->y.read_once * spec->tile_n;
     return (double)smaller(early_rows * smaller(spec->stages, steps), GAP_LINES) * K(EARLY_PER_LINE) +
-           streamed_rows * (double)smaller(a->prefetched_steps, steps) * K(PREFETCH_PER_LINE);
+           a->prefetched_lines * K(PREFETCH_PER_LINE);
 }
 
 static double product_microseconds(const struct arrangement *a)
