@@ -58,7 +58,8 @@ static int allowed_threads(int cores)
 static void work(void)
 {
     for (int64_t left; (left = crew.unclaimed) > 0;) {
-        const int64_t share = howmany(left, 2 * ((int64_t)crew.helpers + 1));
+        const int64_t shares = 2 * ((int64_t)crew.helpers + 1); /* read once: helpers come and go */
+        const int64_t share = howmany(left, shares);
         if (!atomic_compare_exchange_weak(&crew.unclaimed, &left, left - share))
             continue;
         const int64_t from = (howmany(crew.bytes, CHUNK_BYTES) - left) * CHUNK_BYTES;

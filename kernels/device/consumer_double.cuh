@@ -29,6 +29,9 @@ template <bool k_major> INLINE u32 lane_offset(int first_row, int eighth, int sl
 // A lane has SLICES values of k in a step, and a multiply takes DEPTH of them.
 constexpr int SLICES = TILE_K / 4, DEPTH = CHUNK_K / 4, ROUNDS = SLICES / DEPTH;
 constexpr int GROUP = FRAGMENTS_N % 4 || SIZE == 16 ? 2 : 4; // fragments that are finished and stored
+// ptxas moves no load across the wait for a stage, so that comes half a step early. With two stages, the next
+// is then not yet released.
+constexpr bool WAITS_EARLY = STAGES > 2;
 using Fragment = Line<STORED, DEPTH>;
 using Sums = Sum[FRAGMENTS_M * 4 * FRAGMENTS_N];
 
@@ -88,7 +91,6 @@ struct Consumer {
         to.y = load_y(ring.memory(), j, round);
     }
 
-    // Half a step early, since ptxas moves no load across the wait.
     METHOD void await_next_stage() const
     {
         Ring next = ring;
@@ -111,11 +113,13 @@ struct Consumer {
 #pragma unroll
             for (int turn = 0; turn < TURNS; turn++) {
                 const Operands now = next;
-                if (turn == TURNS / 2 && step + 1 < steps)
+                if (WAITS_EARLY && turn == TURNS / 2 && step + 1 < steps)
                     await_next_stage();
                 if (turn == TURNS - 1) {
                     if (step)
                         release(previous);
+                    if (!WAITS_EARLY && step + 1 < steps)
+                        await_next_stage();
                     previous = ring.empty();
                     ring.advance();
                 }
