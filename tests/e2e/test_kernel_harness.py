@@ -17,7 +17,8 @@ def on_fake(gpus, *arguments, **options):
 
 
 def test_random_problems_are_planned_and_launched_rightly(fake_gpus):
-    output = on_fake(fake_gpus("9.0"), "--largest=1", "--problems=700", "--variants=350", "sweep", "edges")
+    """Few problems this small are deep enough to slice, so it takes many different kernels."""
+    output = on_fake(fake_gpus("9.0"), "--largest=1", "--problems=1500", "--variants=1500", "sweep", "edges")
     assert reached(output, "family") >= HOPPER_FAMILIES
     assert reached(output, "type") >= TYPES
 

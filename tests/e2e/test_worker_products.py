@@ -182,7 +182,7 @@ def test_a_named_kernel_is_the_one_that_runs(fake_daemon, rng):
 
 
 def test_plans_and_their_kernels_are_served(fake_daemon, cpu_daemon):
-    problem = {"m": 4096, "n": 4096, "k": 64, "a": {"type": "f16"}}
+    problem = {"m": 4096, "n": 4096, "k": 4096, "a": {"type": "f16"}}
     with Client(fake_daemon) as client:
         for sms in (132, 32):
             launch = client.call("plan", **problem, sm_count=sms)["plan"]["launches"][0]
