@@ -11,9 +11,7 @@
 #include "proto/wire.h"
 
 enum {
-    THREADS_FEW = 8,    /* up to here, every core copies */
-    CORES_SPARED = 2,   /* beyond it: for the worker, and for whoever else needs one at once */
-    THREADS_USUAL = 16, /* more gain little: memory is the limit */
+    THREADS_USUAL = 8, /* more gain little, and on 16 cores kept small requests waiting for milliseconds */
     THREADS_MAX = 64,
     CHUNK_BYTES = 32 << 10,
     THREAD_BYTES_MIN = 256 << 10, /* less is copied before another thread has started */
@@ -50,8 +48,7 @@ static int allowed_threads(int cores)
     const long asked = setting ? strtol(setting, NULL, 10) : 0;
     if (asked > 0)
         return (int)MIN(asked, THREADS_MAX);
-    return cores <= THREADS_FEW + CORES_SPARED ? MIN(cores, THREADS_FEW)
-                                               : MIN(cores - CORES_SPARED, THREADS_USUAL);
+    return MIN(cores, THREADS_USUAL);
 }
 
 /* Shares shrink as the job does: long runs suit the memory, and short ones let all threads end together. */
