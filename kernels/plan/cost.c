@@ -157,13 +157,13 @@ static double epilogue_clocks(const struct arrangement *a, double inside)
 }
 
 /* Adding the parts of a tile whose k was divided. */
-static double gather_clocks(const struct arrangement *a, double inside)
+static double gather_clocks(const struct arrangement *a, double inside, double together)
 {
     const struct schedule *s = &a->schedule;
     const double kib =
         a->spec.tile_m * a->spec.tile_n / 1024.0 * (double)larger(4, dtype_bytes(a->geometry.stored));
     if (a->spec.split > 1)
-        return K(SPLIT) + kib * K(SPLIT_PER_KIB);
+        return K(SPLIT) + (kib * K(SPLIT_PER_KIB) + a->spec.split * K(SPLIT_PER_BLOCK)) * together;
     if (s->shared_tiles == 0 || s->sharing_units == s->shared_tiles)
         return 0;
     const double others =
@@ -192,12 +192,12 @@ static double busiest_sm_clocks(const struct arrangement *a, const struct step *
     const bool holds = g->held_columns && a->out_mapped && tile_steps >= 10;
     double clocks = alone + (tiles - holds * (tiles - 1) * K(HELD_SHARE)) * epilogue;
     if (a->spec.pingpong)
-        clocks = overlap(alone, (alone + (tiles - 1) * epilogue) / 2) + epilogue;
+        clocks = overlap(alone + (tiles - 1) * K(TURN), (alone + (tiles - 1) * epilogue) / 2) + epilogue;
     else if (together > 1)
         clocks = overlap(busy + epilogue, clocks / (double)together);
     /* A block that is not persistent starts with an empty pipeline. */
     const double starts = (double)divide_up(stacked, together);
-    return clocks + starts * gather_clocks(a, x->inside) + (starts - 1) * K(LOAD_LATENCY);
+    return clocks + starts * gather_clocks(a, x->inside, (double)together) + (starts - 1) * K(LOAD_LATENCY);
 }
 
 /* The share of the steps that stream-K takes at different k in different units, which then share no inputs.
@@ -225,7 +225,10 @@ static void add_traffic(const struct arrangement *a, const struct source *source
     const double together =
         along ? s->band : fmin(readers, ceil((double)smaller(s->units, a->gpu->sm_count) / s->band));
     const double unmerged = K(MERGE_GROUPS) / (K(MERGE_GROUPS) + (together - 1) * (1 - scattered));
-    traffic->requested += megabytes * readers * feed->spread;
+    /* Neighbouring SMs that are at different k cannot share requests. */
+    const bool split_shared = a->spec.split > 1 && !a->x.read_once && !a->y.read_once;
+    const double apart = scattered * K(OUT_OF_STEP) + split_shared * K(SPLIT_APART);
+    traffic->requested += megabytes * readers * feed->spread * (1 + apart);
     traffic->l2 += megabytes * readers * feed->spread * unmerged;
 
     /* An operand is read again by each band, or by each scattered tile, if it has left L2 by then. */
@@ -250,7 +253,11 @@ static double whole_gpu_microseconds(const struct arrangement *a, const struct s
     add_traffic(a, &a->x, x, &traffic);
     add_traffic(a, &a->y, y, &traffic);
     const double slowness = a->gpu->memory_gbs ? FITTED_MEMORY_GBS / a->gpu->memory_gbs : 1;
-    const double memory = (traffic.read * K(READ_PER_MB) + traffic.written * K(WRITE_PER_MB)) * slowness;
+    /* Memory idles while the blocks that have one tile more than the others finish. */
+    const double waves = (double)s->tiles / s->units,
+                 straggling = s->shared_tiles ? 0 : ceil(waves) / waves - 1;
+    const double memory = (1 + straggling * K(STRAGGLING)) *
+                          (traffic.read * K(READ_PER_MB) + traffic.written * K(WRITE_PER_MB)) * slowness;
     /* Groups of SMs share a port to L2. A launch that follows a crowded one fills some groups and not others.
      */
     const double idle =
