@@ -11,7 +11,7 @@
 #include "proto/wire.h"
 
 enum {
-    THREADS_USUAL = 8, /* more gain little, and on 16 cores kept small requests waiting for milliseconds */
+    THREADS_USUAL = 8, /* more gain little, and lengthen the stalls of other clients' small requests */
     THREADS_MAX = 64,
     CHUNK_BYTES = 32 << 10,
     THREAD_BYTES_MIN = 256 << 10, /* less is copied before another thread has started */
