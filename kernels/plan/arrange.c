@@ -208,7 +208,8 @@ static int prefetched_lines(const struct arrangement *a, struct rows rows, int64
 static int admission_steps(const struct arrangement *a, struct rows rows, int64_t steps)
 {
     const bool brief = a->schedule.tiles == a->schedule.units && steps * rows.streamed <= ADMITTING_LINES_MAX;
-    if (!brief || rows.streamed <= 2 * rows.shared || steps <= a->spec.stages || arrangement_is_crowded(a))
+    const bool mostly_streamed = rows.streamed > 0 && rows.streamed > 2 * rows.shared;
+    if (!brief || !mostly_streamed || steps <= a->spec.stages || arrangement_is_crowded(a))
         return 0;
     return (int)smaller(steps - a->spec.stages, 1 + ADMISSION_LINES / rows.streamed);
 }
