@@ -6,8 +6,8 @@ RIVAL := $(call objects,tests/bench/rival)
 BENCH_PROGRAMS := $(addprefix $(BUILD)/bench/,kernel-bench service-bench first-gemmd first-cublaslt)
 BENCH = GEMMD_BUILD=$(BUILD) PYTHONPATH=tests $(BENCH_PYTHON) tests/bench
 
-.PHONY: bench bench-programs bench-kernels bench-service bench-sm80
-bench: bench-kernels bench-service
+.PHONY: bench bench-programs bench-kernels bench-service bench-sm80 bench-tuning
+bench: bench-kernels bench-service bench-tuning
 bench-kernels: bench-programs
 	$(BENCH)/kernels.py race $(BENCH_FLAGS)
 	$(BENCH)/figures.py $(BUILD)/bench/race.tsv --chart $(BUILD)/bench/race.svg >$(BUILD)/bench/race.md
@@ -16,6 +16,8 @@ bench-sm80: bench-programs
 	$(BENCH)/kernels.py race --target 9.0 --rows square/bf16/rc/4096x4096x4096 -o $(BUILD)/bench/sm80.tsv
 bench-service: all bench-programs
 	$(BENCH)/service.py
+bench-tuning: all bench-programs
+	$(BENCH)/tuning.py $(TUNING_FLAGS)
 
 ifdef CUBLASLT
 TEST_PROGRAMS += $(BENCH_PROGRAMS)

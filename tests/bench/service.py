@@ -1,7 +1,6 @@
 """The service against programs that call cuBLASLt themselves. Run with tests/ on PYTHONPATH."""
 
 import argparse
-import contextlib
 import json
 import math
 import statistics
@@ -9,9 +8,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
+from daemons import gpu_daemon
 from targets import verdict
 
 from support import BUILD, run
@@ -58,18 +59,9 @@ class Bench:
     def __init__(self, folder: Path, options: argparse.Namespace) -> None:
         self.folder, self.options = folder, options
 
-    @contextlib.contextmanager
-    def daemon(self, *flags: str) -> Iterator[Daemon]:
+    def daemon(self, *flags: str) -> AbstractContextManager[Daemon]:
         """All share one cache, which starts empty."""
-        folder = Path(tempfile.mkdtemp(dir=self.folder))
-        daemon = Daemon(folder, *flags, devices="gpu", cache=self.folder / "cache.db")
-        try:
-            daemon.start()
-            daemon.kctl("run", "gemm", "--m=0", "--n=1", "--k=1")  # waits for the device, and needs no kernel
-            yield daemon
-        finally:
-            with contextlib.redirect_stdout(sys.stderr):
-                daemon.close()
+        return gpu_daemon(self.folder / "cache.db", *flags)
 
     def part(self, name: str, daemon: Daemon | None) -> list[Result]:
         flags = [

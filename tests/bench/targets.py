@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from statistics import fmean
 
 from tables import Row, figure, geometric_mean, label, least
 
@@ -53,7 +54,7 @@ TARGETS = [
     Target("all listed rows, the least", "*", 0.92, combine=least),
 ]
 AMPERE_TARGETS = [Target("sm_80 family at bf16 4096x4096x4096", "square/bf16/rc/4096x4096x4096", 0.55)]
-CHOICE_GAP_MAX = 1.04
+CHOICE_GAP_MAX = 1.04  # the untuned time over that of `kctl tune`'s winner, on average
 
 
 def verdict(met: bool) -> str:
@@ -88,6 +89,25 @@ def describe(row: Row) -> str:
     return f"{row['kernel']} slices={row['slices']} order={row['raster']},{row['swizzle']}"
 
 
+def origin(row: Row) -> str:
+    return "random" if row["group"] == "random" else "listed"
+
+
+def describe_gaps(name: str, gaps: list[float]) -> str:
+    mean, worst = fmean(gaps), -least(-gap for gap in gaps)  # max() would pass over a NaN
+    return f"{name}: {len(gaps)} shapes, the choice takes {mean:.3f} of the best time, at worst {worst:.3f}"
+
+
+def tuning_summary(rows: list[Row]) -> list[str]:
+    gaps = defaultdict(list)
+    for row in rows:
+        gaps[origin(row)].append(figure(row, "untuned_us") / figure(row, "tuned_us"))
+    return [
+        f"{describe_gaps(name, values)}  target {CHOICE_GAP_MAX}  {verdict(fmean(values) <= CHOICE_GAP_MAX)}"
+        for name, values in gaps.items()
+    ]
+
+
 def survey_summary(rows: list[Row]) -> list[str]:
     """How far the planner's choice is from the quickest candidate, by the final race."""
     finals = defaultdict(list)
@@ -99,14 +119,8 @@ def survey_summary(rows: list[Row]) -> list[str]:
         best = min(finalists, key=lambda row: figure(row, "final_us"))
         chosen = next((row for row in finalists if row["chosen"] == "1"), {**best, "final_us": "-"})
         gap = figure(chosen, "final_us") / figure(best, "final_us")
-        gaps["random" if best["group"] == "random" else "listed"].append(gap)
+        gaps[origin(best)].append(gap)
         rival = figure(best, "cublaslt_us") / figure(best, "final_us")
         instead = f", not {describe(chosen)}" if gap > CHOICE_GAP_MAX else ""
         lines.append(f"{name:40} gap {gap:.3f}  best is {rival:.3f} of cuBLASLt: {describe(best)}{instead}")
-    for name, values in gaps.items():
-        mean = sum(values) / len(values)
-        lines.append(
-            f"{name}: {len(values)} shapes, the choice takes {mean:.3f} of the best time,"
-            f" at worst {max(values):.3f}  target {CHOICE_GAP_MAX}  {verdict(mean <= CHOICE_GAP_MAX)}"
-        )
-    return lines
+    return [*lines, *(describe_gaps(name, values) for name, values in gaps.items())]

@@ -1,5 +1,8 @@
 """The benchmarks' own logic. No figure here says anything about speed."""
 
+import contextlib
+import csv
+import sqlite3
 import sys
 
 import pytest
@@ -78,6 +81,47 @@ def test_a_survey_goes_on_without_a_kernel_that_faults(bench, fake_gpus):
     assert "crashed" in done.stderr
     assert [row["chosen"] for row in rows] == ["1", "0"]
     assert "listed: 1 shapes, the choice takes 1.000 of the best time" in done.stdout
+
+
+def test_the_tuning_target_is_a_mean_that_a_failed_row_misses(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tests/bench")
+    from targets import tuning_summary
+
+    def summary(*times):
+        return tuning_summary([{"group": "random", "untuned_us": time, "tuned_us": "100"} for time in times])
+
+    assert summary("100", "106")[0].endswith("1.030 of the best time, at worst 1.060  target 1.04  met")
+    assert summary("100", "110")[0].endswith("1.050 of the best time, at worst 1.100  target 1.04  MISSED")
+    assert summary("100", "-")[0].endswith("nan of the best time, at worst nan  target 1.04  MISSED")
+
+
+@needs_programs
+def test_random_shapes_follow_the_listed_ones_and_their_seed():
+    def shapes(seed):
+        flags = ["--shapes", ROOT / "tests/bench/shapes.tsv", "--random=5", f"--seed={seed}"]
+        return run(BUILD / "bench/kernel-bench", "shapes", *flags).stdout.splitlines()
+
+    assert [line.rstrip() for line in shapes(1)[:-5]] == (
+        ROOT / "tests/bench/shapes.tsv"
+    ).read_text().splitlines()
+    assert shapes(1) == shapes(1) != shapes(2)
+
+
+@needs_programs
+def test_the_tuning_benchmark_goes_on_past_a_failed_shape_and_stores_nothing(fake_gpus, tmp_path):
+    shapes, output, cache = tmp_path / "shapes.csv", tmp_path / "tuning.tsv", tmp_path / "cache.db"
+    shapes.write_text("group,type,a,b,m,n,k\nrandom,bf16,row,col,1,16,64\ndecode,bf16,row,col,2,16,64\n")
+    gpus = fake_gpus("9.0")
+    gpus.fail("kernel", 700)
+    flags = ["--shapes", shapes, "--random=0", "--cache", cache, "-o", output]
+    quick = ["--candidates=2", "--warmup-iterations=1", "--profiling-iterations=1", "--workspace-count=1"]
+    done = script("tuning.py", *flags, *quick, env={**gpus.env, "PYTHONPATH": ROOT / "tests"}, status=1)
+    failed, tuned = csv.DictReader(output.read_text().splitlines()[1:], delimiter="\t")
+    assert "FAILED random/bf16/rc/1x16x64" in done.stderr and failed["tuned_us"] == "-"
+    assert float(tuned["untuned_us"]) >= float(tuned["tuned_us"]) > 0
+    assert [line.split()[-1] for line in done.stdout.splitlines()[-2:]] == ["MISSED", "met"]
+    with contextlib.closing(sqlite3.connect(cache)) as database:
+        assert database.execute("SELECT count(*) FROM tuning").fetchone() == (0,)
 
 
 @needs_programs

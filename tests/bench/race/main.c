@@ -10,10 +10,11 @@
 #include "tests/gpu/harness/store.h"
 
 static const char help[] =
-    "usage: kernel-bench [OPTION]... race|survey|errors\n"
+    "usage: kernel-bench [OPTION]... race|survey|errors|shapes\n"
     "  race     the planner's choice against cuBLASLt's best, for each shape\n"
     "  survey   the time and the estimate of many candidates, for each shape\n"
     "  errors   measured errors, beside cuBLASLt's\n"
+    "  shapes   the shapes alone, as a file for `kctl tune`; needs no GPU\n"
     "  --shapes FILE    instead of tests/bench/shapes.tsv\n"
     "  --random N       also N random shapes, in the group `random`\n"
     "  --seed N         of those (1)\n"
@@ -30,6 +31,8 @@ static const char help[] =
 enum { CRASHES_MAX = 12 };
 
 struct bench_options bench = {.best = 24};
+
+static const struct mode shapes_mode = {.name = "shapes"};
 
 static struct {
     const struct mode *mode;
@@ -93,7 +96,7 @@ static bool take_option(int option, const char *value)
 
 static bool parse_options(int count, char **words)
 {
-    static const struct mode *const modes[] = {&race_mode, &survey_mode, &errors_mode};
+    static const struct mode *const modes[] = {&race_mode, &survey_mode, &errors_mode, &shapes_mode};
     static const struct option table[] = {{"shapes", required_argument, NULL, 'f'},
                                           {"random", required_argument, NULL, 'n'},
                                           {"seed", required_argument, NULL, 's'},
@@ -131,6 +134,16 @@ static void list_shapes(void)
     shapes.count = kept;
     if (!kept)
         must(FAIL(GEMMD_ERROR_NOT_FOUND, "no shape matches '%s'", options.rows));
+}
+
+static int print_shapes(void)
+{
+    puts(SHAPE_COLUMNS "\t");
+    for (int i = 0; i < shapes.count; i++) {
+        print_shape(&shapes.shapes[i]);
+        putchar('\n');
+    }
+    return 0;
 }
 
 /* The shape is tried again without the kernel that crashed, if that is known. */
@@ -188,6 +201,8 @@ int main(int count, char **words)
     if (!parse_options(count, words))
         return fputs(help, stderr), 2;
     list_shapes();
+    if (options.mode == &shapes_mode)
+        return print_shapes();
     progress = allocate_shared(sizeof *progress);
     record = allocate_shared(sizeof *record);
     return resume_until_done(run_child, progress);
