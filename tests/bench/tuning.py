@@ -27,6 +27,7 @@ TUNING_COLUMNS = {
     "swizzle": "swizzle",
 }
 SHAPE_SECONDS_MAX = 900
+BAD_USAGE = 2
 
 
 def list_shapes(options: argparse.Namespace) -> list[Row]:
@@ -40,6 +41,8 @@ def tune(daemon: Daemon, shape: Row, flags: list[str]) -> list[str]:
     file.write_text("\t".join(SHAPE_COLUMNS) + "\n" + "\t".join(shape[name] for name in SHAPE_COLUMNS))
     words = ("tune", "--dry-run", "--json", "--shapes", file, *flags)
     done = daemon.kctl(*words, status=None, timeout=SHAPE_SECONDS_MAX)
+    if done.returncode == BAD_USAGE:
+        sys.exit(done.stderr)
     if done.returncode:
         print(f"FAILED {label(shape)}: {done.stderr}", file=sys.stderr)
         return ["-"] * len(TUNING_COLUMNS)

@@ -125,6 +125,13 @@ def test_the_tuning_benchmark_goes_on_past_a_failed_shape_and_stores_nothing(fak
 
 
 @needs_programs
+def test_a_mistyped_option_stops_the_tuning_benchmark_at_once(fake_gpus, tmp_path):
+    flags = ["--cache", tmp_path / "cache.db", "-o", tmp_path / "tuning.tsv", "--candidatse=2"]
+    done = script("tuning.py", *flags, env={**fake_gpus("9.0").env, "PYTHONPATH": ROOT / "tests"}, status=1)
+    assert done.stderr.count("unknown flag --candidatse") == 1 and not done.stdout
+
+
+@needs_programs
 def test_the_service_benchmark_verifies_and_reports_its_rows(fake_gpus):
     flags = ["--no-rival", "--side=64", "--percent=2", "--parts", "launch", "beside-large", "crowd"]
     gpus = fake_gpus("9.0")
