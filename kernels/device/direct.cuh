@@ -22,26 +22,24 @@ template <class V> INLINE Pair<Output> narrow_both(V first, V second)
 // Whether a tile of this size is all inside Out, in contiguous rows that start at multiples of `alignment`.
 INLINE bool takes_vectors(const epilogue_params &p, Place corner, int rows, int columns, int alignment)
 {
-    const u64 offsets = p.out.address | (p.out.row_stride | p.out.batch_stride) * sizeof(OUTPUT);
-    return p.out.column_stride == 1 && offsets % alignment == 0 && corner.row + rows <= p.rows &&
-           (corner.column + columns) / (PAIRED ? 2 : 1) <= p.columns;
+    return has_aligned_rows<OUTPUT>(p.out, alignment) && corner.row + rows <= p.rows &&
+           (corner.column + columns) / SUMS_PER_RESULT <= p.columns;
 }
 
 // A lane's first result, from which the others are at fixed distances.
 INLINE OUTPUT *first_result(const epilogue_params &p, Place at)
 {
     const int lane = threadIdx.x % 32;
-    return element<OUTPUT>(p.out, at.batch, at.row + lane / 4,
-                           at.column / (PAIRED ? 2 : 1) + lane % 4 * PER_LANE);
+    return element<OUTPUT>(p.out, at.batch, at.row + lane / 4, at.result_column() + lane % 4 * PER_LANE);
 }
 
 template <int count, class V> INLINE void store_singly(const epilogue_params &p, const V *values, Place at)
 {
     const int lane = threadIdx.x % 32, rows = p.rows - at.row - lane / 4;
-    const int columns = p.columns - at.column / (PAIRED ? 2 : 1) - lane % 4 * PER_LANE;
+    const int columns = p.columns - at.result_column() - lane % 4 * PER_LANE;
     OUTPUT *first = first_result(p, at);
 #pragma unroll
-    for (int i = 0; i < 4 * count; i += PAIRED ? 2 : 1) {
+    for (int i = 0; i < 4 * count; i += SUMS_PER_RESULT) {
         const int row = i / 2 % 2 * 8, column = i / 4 * ACROSS + i % 2;
         OUTPUT result;
         if constexpr (PAIRED && is_same<V, f32>)

@@ -5,6 +5,7 @@
 
 // A split cf32 product is a real one whose pairs of columns are complex numbers.
 constexpr bool PAIRED = is_same<SUM, cf32>;
+constexpr int SUMS_PER_RESULT = PAIRED ? 2 : 1;
 template <class T> struct Unpaired {
     using Type = T;
 };
@@ -19,7 +20,19 @@ using Output = Unpaired<OUTPUT>::Type;
 struct Place {
     u32 batch;
     int row, column;
+
+    METHOD int result_column() const
+    {
+        return column / SUMS_PER_RESULT;
+    }
 };
+
+// Whether rows of T are contiguous, and start at multiples of `alignment`.
+template <class T> INLINE bool has_aligned_rows(const view &matrix, int alignment)
+{
+    const u64 offsets = matrix.address | (matrix.row_stride | matrix.batch_stride) * sizeof(T);
+    return matrix.column_stride == 1 && offsets % alignment == 0;
+}
 
 INLINE Terms terms_of_lane(Terms terms, int lane)
 {
@@ -39,7 +52,7 @@ INLINE Terms terms_of_lane(Terms terms, int lane)
 // Brings a tile's bias nearer while the tile is being multiplied.
 INLINE void prefetch_bias(const epilogue_params &p, Place at)
 {
-    const int first = SWAPPED ? at.row : at.column / (PAIRED ? 2 : 1);
+    const int first = SWAPPED ? at.row : at.result_column();
     const int index = min(first + int(threadIdx.x % 32 * 8), (SWAPPED ? p.rows : p.columns) - 1);
     if (ADDS_BIAS)
         asm volatile("prefetch.global.L1 [%0];" ::"l"(
@@ -71,11 +84,11 @@ INLINE void trade_words(u32 (&words)[4])
 template <int columns> INLINE void prefetch_c(const epilogue_params &p, Place at)
 {
     constexpr int PER_LINE = 128 / sizeof(Addend),
-                  LINES = (columns / (PAIRED ? 2 : 1) + PER_LINE - 1) / PER_LINE;
+                  LINES = (columns / SUMS_PER_RESULT + PER_LINE - 1) / PER_LINE;
     const int lane = threadIdx.x % 32, row = min(at.row + lane / 2, p.rows - 1);
 #pragma unroll 1
     for (int line = lane % 2; line < LINES; line += 2) {
-        const int column = min(at.column / (PAIRED ? 2 : 1) + line * PER_LINE, p.columns - 1);
+        const int column = min(at.result_column() + line * PER_LINE, p.columns - 1);
         asm volatile("prefetch.global.L2 [%0];" ::"l"(element<Addend>(p.c, at.batch, row, column)));
     }
 }
@@ -106,9 +119,8 @@ template <int count> INLINE void load_c(const epilogue_params &p, Addends (&c)[c
 #pragma unroll
     for (int half = 0; half < 2; half++)
         rows[half] = element<Addend>(p.c, at.batch, min(at.row + lane / 4 + 8 * half, p.rows - 1), 0);
-    const u64 offsets = p.c.address | (p.c.row_stride | p.c.batch_stride) * sizeof(Addend);
     constexpr bool BY_FOURS = sizeof(Addend) == 2 && count % 4 == 0;
-    if (p.c.column_stride == 1 && offsets % (BY_FOURS ? 16 : alignof(Addends)) == 0 &&
+    if (has_aligned_rows<Addend>(p.c, BY_FOURS ? 16 : alignof(Addends)) &&
         first + count * ACROSS <= p.columns) {
 #pragma unroll
         for (int half = 0; half < 2; half++)
@@ -148,8 +160,7 @@ template <int count> struct FragmentTerms {
             terms.of_rows[half] = load_terms<true>(p, at.batch, at.row + lane / 4 + 8 * half);
 #pragma unroll
         for (int i = 0; i < GROUPS; i++)
-            terms.of_columns[i] =
-                load_terms<false>(p, at.batch, at.column / (PAIRED ? 2 : 1) + 32 * i + lane);
+            terms.of_columns[i] = load_terms<false>(p, at.batch, at.result_column() + 32 * i + lane);
         return terms;
     }
 
@@ -171,7 +182,7 @@ INLINE void combine_fragments(const epilogue_params &p, const S *sums, V *values
     for (int i = 0; i < count * PER_LANE; i++) {
         const int fragment = i / PER_LANE;
         if (ADDS_C && i % (TOGETHER * PER_LANE) == 0)
-            load_c(p, c, at, at.column / (PAIRED ? 2 : 1) + fragment * ACROSS);
+            load_c(p, c, at, at.result_column() + fragment * ACROSS);
         const Terms of_column = terms.of_column(i);
 #pragma unroll
         for (int half = 0; half < 2; half++) {

@@ -10,8 +10,7 @@ struct Held {
                          BITES_A_PIECE = Activation::ACTIVATION > Activation::relu ? 4 : 1;
     static constexpr int BITES = HELD_COLUMNS / COLUMNS * BITES_A_PIECE,
                          BITE_VALUES = COLUMNS / 2 / BITES_A_PIECE;
-    // A piece waits this long, for the stores before it to leave the staging memory.
-    static constexpr int PIECE_STEPS = 4, STEPS_NEEDED = HELD_COLUMNS / COLUMNS * PIECE_STEPS + 2;
+    static constexpr int STEPS_NEEDED = HELD_STEPS_NEEDED(HELD_COLUMNS);
     Value values[BITES ? HELD_COLUMNS / 2 : 1];
     Place at;
     bool any = false;
@@ -19,7 +18,7 @@ struct Held {
     // The two warpgroups take turns, so that one of them feeds the tensor cores.
     INLINE u32 steps_before(int bite, u32 warpgroup)
     {
-        return PIECE_STEPS / BITES_A_PIECE + (bite ? 0 : warpgroup);
+        return HELD_PIECE_STEPS / BITES_A_PIECE + (bite ? 0 : warpgroup);
     }
 
     METHOD void take(const Value *from, Place corner)

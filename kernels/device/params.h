@@ -56,8 +56,10 @@ struct __attribute__((aligned(128))) encoded_map {
     unsigned char opaque[128];
 };
 
-/* Results that wait for the next tile's multiplies are stored this many columns at a time, within a step. */
-enum { HELD_PIECE_COLUMNS = 64 };
+/* Results that wait for the next tile's multiplies are stored this many columns at a time, within a step. A
+ * piece waits some steps, for the stores before it to leave the staging memory. */
+enum { HELD_PIECE_COLUMNS = 64, HELD_PIECE_STEPS = 4 };
+#define HELD_STEPS_NEEDED(columns) ((columns) / HELD_PIECE_COLUMNS * HELD_PIECE_STEPS + 2)
 
 enum early_operand { EARLY_NONE, EARLY_X, EARLY_Y };
 

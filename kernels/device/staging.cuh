@@ -100,7 +100,7 @@ struct Staging {
                 line[8 * i + lane % 4 * 2 + 1] = pair.second;
             }
             publish_to_copy_engine();
-            const int inside = min(length, p.columns * (PAIRED ? 2 : 1) - at.column - first);
+            const int inside = min(length, p.columns * SUMS_PER_RESULT - at.column - first);
             copy_row(to, line, lane % 4, row < p.rows ? max(inside, 0) : 0);
         }
     }

@@ -160,8 +160,7 @@ static double epilogue_clocks(const struct arrangement *a, double inside)
 static double gather_clocks(const struct arrangement *a, double inside, double together)
 {
     const struct schedule *s = &a->schedule;
-    const double kib =
-        a->spec.tile_m * a->spec.tile_n / 1024.0 * (double)larger(4, dtype_bytes(a->geometry.stored));
+    const double kib = a->spec.tile_m * a->spec.tile_n / 1024.0 * a->geometry.sum_bytes;
     if (a->spec.split > 1)
         return K(SPLIT) + (kib * K(SPLIT_PER_KIB) + a->spec.split * K(SPLIT_PER_BLOCK)) * together;
     if (s->shared_tiles == 0 || s->sharing_units == s->shared_tiles)
@@ -189,7 +188,8 @@ static double busiest_sm_clocks(const struct arrangement *a, const struct step *
 
     const double epilogue = epilogue_clocks(a, x->inside * y->inside);
     const double alone = steps * overlap(step->busy, step->latency), busy = steps * step->busy;
-    const bool holds = g->held_columns && a->out_mapped && tile_steps >= 10;
+    const bool holds =
+        g->held_columns && a->out_mapped && (int64_t)tile_steps >= HELD_STEPS_NEEDED(g->held_columns);
     double clocks = alone + (tiles - holds * (tiles - 1) * K(HELD_SHARE)) * epilogue;
     if (a->spec.pingpong)
         clocks = overlap(alone + (tiles - 1) * K(TURN), (alone + (tiles - 1) * epilogue) / 2) + epilogue;

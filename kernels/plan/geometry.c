@@ -56,7 +56,7 @@ static void sm90_geometry(const struct kernel_spec *spec, struct geometry *g)
     const int line_bytes = g->parts > 1 ? LINE_BYTES / 2 : LINE_BYTES;
     g->tile_k = line_bytes / dtype_bytes(g->stored);
     g->warps_m = spec->pingpong || spec->tile_m <= 64 ? 4 : spec->tile_m == 192 ? 12 : 8;
-    const int words = (int)larger(1, dtype_bytes(g->stored) / 4); /* registers for one result */
+    const int words = g->sum_bytes / 4; /* registers for one result */
     if (words > 1) {
         g->warps_n = 2;
         g->warps_m = spec->tile_m < 64 ? 2 : 4;
@@ -82,7 +82,7 @@ static int padded_tile_bytes(bool k_major, int rows, int tile_k, int size)
 static void sm80_geometry(const struct kernel_spec *spec, struct geometry *g)
 {
     const int size = dtype_bytes(g->stored);
-    const int words = (size >= 8 ? size / 4 : 1) * (g->promotes ? 2 : 1); /* registers for one result */
+    const int words = g->sum_bytes / 4 * (g->promotes ? 2 : 1); /* registers for one result */
     const int all = spec->tile_m * spec->tile_n * words;
     const int warps = all > 128 * 128 ? 8 : 4;
     g->tile_k = LINE_BYTES / size;
@@ -108,6 +108,7 @@ struct geometry spec_geometry(const struct kernel_spec *spec)
                          .warps_n = 1,
                          .register_blocks = spec->blocks_per_sm};
     choose_form(spec, &g);
+    g.sum_bytes = (int)larger(4, dtype_bytes(g.stored));
     if (spec->family == FAMILY_SM90) {
         sm90_geometry(spec, &g);
     } else if (spec->family == FAMILY_SM80) {

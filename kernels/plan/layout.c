@@ -188,10 +188,9 @@ static void map_out(struct layout *layout, const struct arrangement *a, struct s
 static void place_stream_k(struct builder *builder, const struct arrangement *a, struct sm90_params *params)
 {
     const int64_t blocks = (int64_t)a->schedule.sharing_units * a->geometry.cluster;
-    const int sum_bytes = (int)larger(4, dtype_bytes(a->geometry.stored));
+    const int64_t tile_bytes = (int64_t)a->spec.tile_m * a->spec.tile_n * a->geometry.sum_bytes;
     const int warps = a->geometry.warps_m * a->geometry.warps_n;
-    builder_point(builder, &params->partials,
-                  builder_reserve(builder, 2 * blocks * a->spec.tile_m * a->spec.tile_n * sum_bytes));
+    builder_point(builder, &params->partials, builder_reserve(builder, 2 * blocks * tile_bytes));
     builder_point(builder, &params->counters, builder_reserve(builder, blocks * warps * 8));
     builder_nonce(builder, &params->nonce);
 }

@@ -80,6 +80,7 @@ struct geometry {
     int parts;         /* stored matrices per operand */
     int expansion;     /* 2 where complex numbers are stored as pairs of reals */
     int tile_k;        /* stored elements */
+    int sum_bytes;     /* of one result in the tensor cores' registers */
     int threads, cluster;
     int warps_m, warps_n; /* that share a tile */
     int register_blocks;  /* blocks that an SM must have registers for */
