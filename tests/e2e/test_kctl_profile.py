@@ -81,6 +81,13 @@ def test_a_wrong_result_fails_and_is_neither_timed_stored_nor_written(
     assert report["verified"] is False and not [*tmp_path.iterdir()]
 
 
+def test_kernels_that_agree_on_a_wrong_result_all_fail(start_daemon, fake_gpus, shared_cache):
+    daemon = start_daemon(gpus=fake_gpus(arithmetic=False), cache=shared_cache)
+    words = ("profile", *PROBLEM, "--k=64", "--kernels=*_128x128x64_4x?_*stream_k*")
+    results = on_gpu(daemon, *words, status=1)["problems"][0]["results"]
+    assert [result["status"] for result in results] == ["incorrect"] * 3
+
+
 def test_tuning_is_stored_and_used(start_daemon, tmp_path):
     daemon = start_daemon(gpus="9.0")
     shapes = tmp_path / "shapes.csv"

@@ -1,6 +1,6 @@
 /* Verifying and timing the entries for one problem. */
 #include <stdlib.h>
-#include <string.h>
+#include <xxhash.h>
 
 #include "client/kctl/check/verify.h"
 #include "client/kctl/cli/report.h"
@@ -10,12 +10,13 @@ struct runner {
     struct race *race;
     json_t *entry;
     gemmd_plan *plan;
+    bool passed;
+    XXH128_hash_t digest; /* of its D */
 };
 
 struct race {
     struct session *session;
     struct product product;
-    void *known_good; /* a D that passed: many kernels give the same bits */
     struct runner *runners;
     struct contender *contenders;
     int count, sets;
@@ -104,21 +105,31 @@ static gemmd_status upload(struct race *race)
     return GEMMD_OK;
 }
 
-/* Judges the D that is in the product. */
-static gemmd_status judge_entry(struct race *race, json_t *entry)
+/* Many kernels give the same bits, and a digest costs far less than the reference. */
+static bool repeats_passed_result(const struct race *race, const struct runner *runner)
 {
-    const size_t bytes = bytes_of(race, OPERAND_D);
-    const void *d = race->product.data[OPERAND_D];
-    struct verdict verdict = {.passed = true};
-    if (race->session->verifying && !(race->known_good && memcmp(race->known_good, d, bytes) == 0)) {
-        TRY(verify_product(&race->product, VERIFY_WORK_USUAL, &verdict));
-        if (verdict.passed && race->count > 1 && (race->known_good || (race->known_good = malloc(bytes))))
-            memcpy(race->known_good, d, bytes);
+    for (const struct runner *earlier = race->runners; earlier < runner; earlier++)
+        if (earlier->passed && XXH128_isEqual(earlier->digest, runner->digest))
+            return true;
+    return false;
+}
+
+/* Judges the D that is in the product. */
+static gemmd_status judge_runner(struct race *race, struct runner *runner)
+{
+    if (!race->session->verifying) {
+        entry_set_status(runner->entry, "not_verified", NULL);
+        return GEMMD_OK;
     }
+    struct verdict verdict = {.passed = true};
+    runner->digest = XXH3_128bits(race->product.data[OPERAND_D], bytes_of(race, OPERAND_D));
+    if (!repeats_passed_result(race, runner))
+        TRY(verify_product(&race->product, VERIFY_WORK_USUAL, &verdict));
+    runner->passed = verdict.passed;
     if (verdict.passed)
-        entry_set_status(entry, race->session->verifying ? "passed" : "not_verified", NULL);
+        entry_set_status(runner->entry, "passed", NULL);
     else
-        entry_set_status(entry, "incorrect", verdict.failure);
+        entry_set_status(runner->entry, "incorrect", verdict.failure);
     return GEMMD_OK;
 }
 
@@ -138,7 +149,7 @@ static gemmd_status run_once(struct race *race, struct runner *runner)
 static gemmd_status try_runner(struct race *race, struct runner *runner)
 {
     if (run_once(race, runner) == GEMMD_OK)
-        return judge_entry(race, runner->entry);
+        return judge_runner(race, runner);
     entry_set_status(runner->entry, "failed", error_message());
     if (driver_sticky_error() != CUDA_SUCCESS)
         return FAIL(GEMMD_ERROR_DEVICE, "%s spoilt the CUDA context: %s", text_at(runner->entry, "kernel"),
@@ -179,15 +190,16 @@ static gemmd_status race_on_gpu(struct race *race)
 
 /* The CPU device has one way to multiply, and serves no plans: the time is the worker's own, without copies.
  */
-static gemmd_status race_on_cpu(struct race *race, json_t *entry)
+static gemmd_status race_on_cpu(struct race *race)
 {
     enum { SAMPLES_MAX = 1000, USUAL_SAMPLES = 9, USUAL_MICROSECONDS = 500000 };
+    json_t *entry = race->runners[0].entry;
     const struct session *session = race->session;
     const gemmd_gemm gemm = product_gemm(&race->product);
     gemmd_result result = GEMMD_RESULT_INIT;
     TRY(gemmd_multiply(session->client, &gemm, &result));
     json_object_set_new(entry, "kernel", json_text(result.kernel));
-    TRY(judge_entry(race, entry));
+    TRY(judge_runner(race, race->runners));
     if (!entry_has_run(entry) || !session->timing)
         return GEMMD_OK;
     const int jobs = session->rules.jobs, wanted = !jobs                ? USUAL_SAMPLES
@@ -215,7 +227,6 @@ static void release(struct race *race)
     if (race->workspace)
         (void)CUDA_RAW(cuMemFree, race->workspace);
     product_free(&race->product);
-    free(race->known_good);
     free(race->runners);
     free(race->contenders);
 }
@@ -229,7 +240,7 @@ static gemmd_status run_race(struct race *race, json_t *entries)
     for (int index = 0; index < race->count; index++)
         race->runners[index] = (struct runner){.race = race, .entry = json_array_get(entries, (size_t)index)};
     TRY(generate_product(&race->product, &race->session->distribution));
-    return race->session->connection.is_gpu ? race_on_gpu(race) : race_on_cpu(race, race->runners[0].entry);
+    return race->session->connection.is_gpu ? race_on_gpu(race) : race_on_cpu(race);
 }
 
 gemmd_status session_race(struct session *session, const struct problem *problem, json_t *entries)
