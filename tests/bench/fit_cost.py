@@ -17,21 +17,28 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import least_squares, minimize
+from scipy.optimize import minimize
 from tables import Row, Table, figure, label
 
 Vector = NDArray[np.float64]
 
 ROOT = Path(__file__).resolve().parents[2]
 CONSTANTS = ROOT / "kernels/plan/cost_constants.h"
+SHAPES = Path(__file__).with_name("shapes.tsv")
 CONSTANT = re.compile(r"X\(([A-Z0-9_]+), ([0-9.e+-]+)\)")
 MEMORY_GBS = {"H100": 3352, "H200": 4814}
-REACH = np.log(3)  # a fit that moves a constant further is making up for something that the model lacks
-BLUR = 0.012
-SQUARES_WEIGHT = 0.2
+BLUR = 0.015
 NEARNESS = 0.15  # of the logarithm of a time
+OUTLIER = 0.08  # larger errors count in proportion, not by their square
 ABSOLUTE_WEIGHT = 0.15
-INERTIA = 0.08  # holds constants that the surveys say little about
+LISTED_WEIGHT = 6  # the benchmark's shapes stand for the commonest work
+INERTIA = 0.01  # holds constants that the surveys say little about
+STEP_MAX, DAMPING = 0.5, 0.5  # keep a step where the estimates are still about linear
+ERROR_STEPS, CHOICE_STEPS = 2, 6
+
+
+class Conditions(ctypes.Structure):
+    _fields_ = (("memory_gbs", ctypes.c_int), ("wgmma", ctypes.c_bool), ("constant_b", ctypes.c_bool))
 
 
 class Model:
@@ -53,11 +60,12 @@ class Model:
         )
         self.rows: list[Row] = []
 
-    def add(self, row: Row, memory_gbs: int) -> bool:
+    def add(self, row: Row, conditions: Conditions) -> bool:
         extents = (ctypes.c_int64 * 4)(*(int(row[name]) for name in ("m", "n", "k", "batch")))
         layouts = (row["a"][0] + row["b"][0]).encode()
+        settings = (ctypes.c_int * 3)(*(int(row[name]) for name in ("slices", "raster", "swizzle")))
         taken = self.library.estimates_add(
-            row["type"].encode(), layouts, extents, row["kernel"].encode(), int(row["slices"]), memory_gbs
+            row["type"].encode(), layouts, extents, row["kernel"].encode(), settings, ctypes.byref(conditions)
         )
         self.rows += [row] * taken
         return bool(taken)
@@ -68,6 +76,12 @@ class Model:
         self.library.estimates_compute(estimates.ctypes.data_as(ctypes.c_void_p))
         return np.log(estimates)
 
+    def slopes(self, log_constants: Vector) -> Vector:
+        """Of each logarithm of an estimate, against each logarithm of a constant."""
+        nudge, here = 1e-3, self.log_estimates(log_constants)
+        nudged = log_constants + nudge * np.eye(len(log_constants))
+        return np.stack([(self.log_estimates(trial) - here) / nudge for trial in nudged], axis=1)
+
 
 class Races:
     """Times that were taken side by side: a shape's heats, or its longer final."""
@@ -76,10 +90,12 @@ class Races:
         members = defaultdict(list)
         for path in paths:
             table = Table.parse(path.read_text())
-            memory_gbs = next(rate for name, rate in MEMORY_GBS.items() if name in table.comments[0])
+            title = table.comments[0]
+            memory_gbs = next(rate for name, rate in MEMORY_GBS.items() if name in title)
+            conditions = Conditions(memory_gbs, "sm_90a" in title, "B constant" in title)
             for row in table.rows:
                 for column in ("us", "final_us"):
-                    if row[column] != "-" and model.add(row, memory_gbs):
+                    if row[column] != "-" and model.add(row, conditions):
                         members[path, label(row), column].append((len(model.rows) - 1, figure(row, column)))
         self.names = list(members)
         self.race = np.empty(len(model.rows), int)
@@ -93,16 +109,26 @@ class Races:
         np.minimum.at(least, self.race, values)
         return values - least[self.race]
 
-    def residuals(self, log_estimates: Vector, weights: Vector) -> Vector:
-        errors = log_estimates - self.log_times
-        means = np.bincount(self.race, errors * weights) / (np.bincount(self.race, weights) + 1e-12)
-        return np.asarray(np.sqrt(weights) * (errors - (1 - ABSOLUTE_WEIGHT) * means[self.race]))
+    def means(self, values: Vector, weights: Vector) -> Vector:
+        """For each time, the weighted mean over its race."""
+        totals = np.bincount(self.race, weights) + 1e-12
+        return np.asarray((np.bincount(self.race, values * weights) / totals)[self.race])
 
-    def regrets(self, log_estimates: Vector) -> Vector:
-        """For each race, the time lost by choosing on the estimates, blurred so that it has a gradient."""
+    def error(self, log_estimates: Vector, weights: Vector) -> tuple[float, Vector]:
+        """How far the estimates are from the times, and its gradient."""
+        errors = log_estimates - self.log_times
+        errors = errors - (1 - ABSOLUTE_WEIGHT) * self.means(errors, weights)
+        softened = np.sqrt(1 + weights * (errors / OUTLIER) ** 2)
+        pulls = errors / softened
+        gradient = 2 * weights * (pulls - (1 - ABSOLUTE_WEIGHT) * self.means(pulls, weights))
+        return float(2 * OUTLIER**2 * np.sum(softened - 1)), gradient
+
+    def regret(self, log_estimates: Vector, importance: Vector) -> tuple[float, Vector]:
+        """The time lost by choosing on the estimates, blurred so that it has a gradient; and that."""
         chances = np.exp(-self.behind(log_estimates) / BLUR)
-        lost = np.bincount(self.race, chances * self.behind(self.log_times))
-        return np.asarray(lost / np.bincount(self.race, chances))
+        shares = chances / np.bincount(self.race, chances)[self.race] * importance[self.race]
+        lost = self.behind(self.log_times)
+        return float(shares @ lost), shares * (self.means(lost, chances) - lost) / BLUR
 
     def gaps(self, log_estimates: Vector) -> Vector:
         """For each race, the time of the least estimate over the least time."""
@@ -112,33 +138,34 @@ class Races:
         return gaps
 
 
-def fit(model: Model, races: Races, training: NDArray[np.bool_]) -> Vector:
-    start = current = np.log(model.constants)
-    for _ in range(3):
-        nearest = np.minimum(races.behind(races.log_times), races.behind(model.log_estimates(current)))
-        weights = (np.exp(-nearest / NEARNESS) + 0.02) * training[races.race]
+def improve(
+    model: Model, races: Races, start: Vector, current: Vector, importance: Vector, choosing: bool
+) -> Vector:
+    """One step from the current constants, on estimates taken as linear in them."""
+    estimates, slopes = model.log_estimates(current), model.slopes(current)
+    nearest = np.minimum(races.behind(races.log_times), races.behind(estimates))
+    weights = (np.exp(-nearest / NEARNESS) + 0.02) * (importance > 0)[races.race]
 
-        def residuals(trial: Vector, weights: Vector = weights) -> Vector:
-            return np.concatenate(
-                [races.residuals(model.log_estimates(trial), weights), INERTIA * (trial - start)]
-            )
+    def loss(step: Vector) -> tuple[float, Vector]:
+        trial, moved = estimates + slopes @ step, current + step - start
+        error, error_gradient = races.error(trial, weights)
+        regret, regret_gradient = races.regret(trial, importance * choosing)
+        restraint = float(INERTIA * moved @ moved + DAMPING * step @ step)
+        gradient = (error_gradient + regret_gradient) @ slopes + 2 * (INERTIA * moved + DAMPING * step)
+        return error + regret + restraint, gradient
 
-        current = least_squares(
-            residuals,
-            current,
-            loss="soft_l1",
-            f_scale=0.04,
-            max_nfev=12,
-            bounds=(start - REACH, start + REACH),
-        ).x
+    bounds = [(-STEP_MAX, STEP_MAX)] * len(start)
+    found = minimize(loss, np.zeros_like(start), jac=True, method="L-BFGS-B", bounds=bounds)
+    return np.asarray(current + found.x)
 
-    def loss(trial: Vector) -> float:
-        estimates = model.log_estimates(trial)
-        squares = np.sum(races.residuals(estimates, weights) ** 2) + np.sum((INERTIA * (trial - start)) ** 2)
-        return float(np.sum(races.regrets(estimates)[training]) + SQUARES_WEIGHT * squares)
 
-    bounds = np.stack([start - REACH, start + REACH], axis=1)
-    return np.asarray(minimize(loss, current, method="L-BFGS-B", bounds=bounds, options={"maxiter": 120}).x)
+def fit(model: Model, races: Races, start: Vector, training: NDArray[np.bool_]) -> Vector:
+    listed = {label(row) for row in Table.parse(SHAPES.read_text()).rows}
+    importance = np.where([name in listed for _, name, _ in races.names], LISTED_WEIGHT, 1.0) * training
+    current = start
+    for step in range(ERROR_STEPS + CHOICE_STEPS):
+        current = improve(model, races, start, current, importance, choosing=step >= ERROR_STEPS)
+    return current
 
 
 def main() -> None:
@@ -155,8 +182,9 @@ def main() -> None:
     held = sorted({name for _, name, _ in races.names})[::4] if arguments.hold_out else []
     training = np.array([name not in held for _, name, _ in races.names])
     judged = np.array([column == "us" for _, _, column in races.names]) & (~training if held else training)
-    before = races.gaps(model.log_estimates(np.log(model.constants)))[judged]
-    fitted = fit(model, races, training)
+    start = np.log(model.constants)
+    before = races.gaps(model.log_estimates(start))[judged]
+    fitted = fit(model, races, start, training)
     after = races.gaps(model.log_estimates(fitted))[judged]
     print(
         f"{len(after)} shapes: the choice took {before.mean():.3f} of the best time, now {after.mean():.3f}"

@@ -83,6 +83,37 @@ def test_a_survey_goes_on_without_a_kernel_that_faults(bench, fake_gpus):
     assert "listed: 1 shapes, the choice takes 1.000 of the best time" in done.stdout
 
 
+@needs_programs
+def test_a_survey_says_that_b_was_constant_and_a_race_cannot_assume_it(bench, fake_gpus, tmp_path):
+    bench("survey", fake_gpus("9.0"), "--best=1", "--constant-b")
+    assert (tmp_path / "table.tsv").read_text().splitlines()[0].endswith(", B constant")
+    assert "usage:" in run(BUILD / "bench/kernel-bench", "race", "--constant-b", status=2).stderr
+
+
+def test_a_fit_learns_whichever_kernel_was_quicker(tmp_path):
+    pytest.importorskip("scipy")
+    constants = ROOT / "kernels/plan/cost_constants.h"
+    unfitted = constants.read_text()
+    kernels = ("sm90_bf16_rc_bf16_64x32x64_1x1_s16", "sm90_bf16_rc_bf16_64x64x64_1x1_s13_direct_split_k2")
+
+    def fit(times):
+        lines = [
+            "# H100, sm_90a, made up",
+            "group type a b m n k batch us final_us slices raster swizzle kernel",
+        ]
+        lines += [
+            f"random bf16 row col 448 192 1472 1 {time} - 1 0 0 {kernel}"
+            for time, kernel in zip(times, kernels, strict=True)
+        ]
+        (tmp_path / "survey.tsv").write_text("\n".join(line.replace(" ", "\t") for line in lines))
+        return script("fit_cost.py", "--dry-run", tmp_path / "survey.tsv").stdout
+
+    assert sorted([fit((4, 5)), fit((5, 4))]) == [
+        f"1 shapes: the choice took {before} of the best time, now 1.000\n" for before in ("1.000", "1.250")
+    ]
+    assert constants.read_text() == unfitted
+
+
 def test_the_tuning_target_is_a_mean_that_a_failed_row_misses(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "tests/bench")
     from targets import tuning_summary

@@ -15,10 +15,16 @@ static struct entry {
 } entries[ENTRIES_MAX];
 static int entry_count;
 
-/* `extents` are m, n, k and batch; `layouts` is like "rc". False if the planner no longer takes the
- * candidate. */
+/* Of a whole survey. */
+struct conditions {
+    int memory_gbs;
+    bool wgmma, constant_b;
+};
+
+/* `extents` are m, n, k and batch; `layouts` is like "rc"; `settings` are slices, raster and swizzle. False
+ * if the planner no longer takes the candidate. */
 bool estimates_add(const char *type, const char *layouts, const int64_t *extents, const char *kernel,
-                   int slices, int memory_gbs)
+                   const int *settings, const struct conditions *conditions)
 {
     if (entry_count == ENTRIES_MAX)
         return false;
@@ -36,10 +42,11 @@ bool estimates_add(const char *type, const char *layouts, const int64_t *extents
     problem->operands[OPERAND_A].batch_stride = problem->m * problem->k;
     problem->operands[OPERAND_B].batch_stride = problem->k * problem->n;
     problem->operands[OPERAND_D].batch_stride = problem->m * problem->n;
-    struct choice choice = {.slices = slices};
+    problem->operands[OPERAND_B].constant = conditions->constant_b;
+    struct choice choice = {.slices = settings[0], .raster = settings[1], .swizzle = settings[2]};
     strncpy(choice.kernel, kernel, KERNEL_NAME_MAX - 1);
-    entry->gpu = gpu_nominal(90, FEATURE_MMA_F16 | FEATURE_MMA | FEATURE_WGMMA);
-    entry->gpu.memory_gbs = memory_gbs;
+    entry->gpu = gpu_nominal(90, FEATURE_MMA_F16 | FEATURE_MMA | (conditions->wgmma ? FEATURE_WGMMA : 0));
+    entry->gpu.memory_gbs = conditions->memory_gbs;
     const bool taken =
         problem_validate(problem) == GEMMD_OK &&
         choose_arrangement(problem, &entry->gpu, NULL, &choice, &entry->arrangement) == GEMMD_OK;

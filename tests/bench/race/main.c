@@ -24,6 +24,7 @@ static const char help[] =
     "  --best N         survey the N candidates with the least estimates; 0 for all (24)\n"
     "  --within P       survey only those estimated within P percent of the least\n"
     "  --orders         survey each raster and several swizzles of the first two candidates too\n"
+    "  --constant-b     survey with B declared constant\n"
     "  --no-rival       leave cuBLASLt out\n"
     "  --seconds S      stop after the shape that is running by then\n"
     "  --build-only     compile the kernels into the --cubins folder, and stop\n" SESSION_HELP;
@@ -39,7 +40,7 @@ static struct {
     const char *file, *rows;
     int random, seed;
     double deadline;
-    bool build_only;
+    bool build_only, constant_b;
 } options = {.file = "tests/bench/shapes.tsv", .rows = "*", .seed = 1, .deadline = 1e300};
 
 static struct shape_list shapes;
@@ -83,6 +84,8 @@ static bool take_option(int option, const char *value)
         bench.within_percent = option_number(value, 1);
     else if (option == 'o')
         bench.orders = true;
+    else if (option == 'e')
+        options.constant_b = true;
     else if (option == 'x')
         bench.no_rival = true;
     else if (option == 't')
@@ -106,6 +109,7 @@ static bool parse_options(int count, char **words)
                                           {"best", required_argument, NULL, 'b'},
                                           {"within", required_argument, NULL, 'w'},
                                           {"orders", no_argument, NULL, 'o'},
+                                          {"constant-b", no_argument, NULL, 'e'},
                                           {"no-rival", no_argument, NULL, 'x'},
                                           {"seconds", required_argument, NULL, 't'},
                                           {"build-only", no_argument, NULL, 'c'},
@@ -117,7 +121,7 @@ static bool parse_options(int count, char **words)
     for (size_t i = 0; i < COUNT(modes) && optind == count - 1; i++)
         if (strcmp(words[optind], modes[i]->name) == 0)
             options.mode = modes[i];
-    return options.mode != NULL;
+    return options.mode != NULL && (!options.constant_b || options.mode == &survey_mode);
 }
 
 static void list_shapes(void)
@@ -132,6 +136,8 @@ static void list_shapes(void)
         if (fnmatch(options.rows, shape_label(&shapes.shapes[i]).text, FNM_EXTMATCH) == 0)
             shapes.shapes[kept++] = shapes.shapes[i];
     shapes.count = kept;
+    for (int i = 0; i < kept && options.constant_b; i++)
+        shapes.shapes[i].problem.operands[OPERAND_B].constant = true;
     if (!kept)
         must(FAIL(GEMMD_ERROR_NOT_FOUND, "no shape matches '%s'", options.rows));
 }
@@ -190,8 +196,8 @@ static int run_child(void)
     if (options.build_only)
         return 0;
     if (!record->introduced)
-        printf("# %s, cuBLASLt %zu\n" SHAPE_COLUMNS "\t%s\n", session.description, cublasLtGetVersion(),
-               options.mode->columns);
+        printf("# %s, cuBLASLt %zu%s\n" SHAPE_COLUMNS "\t%s\n", session.description, cublasLtGetVersion(),
+               options.constant_b ? ", B constant" : "", options.mode->columns);
     record->introduced = true;
     return run_shapes();
 }
