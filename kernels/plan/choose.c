@@ -106,10 +106,14 @@ static void consider_spec(const struct kernel_spec *spec, void *context)
     struct search *search = context;
     const int fixed =
         search->limits->summation ? (int)(search->limits->summation >> 16) : search->wanted.slices;
-    consider(search, spec, fixed ? fixed : 1);
-    const int slices = fixed ? 1 : useful_slices(search, spec);
-    if (slices > 1)
-        consider(search, spec, slices);
+    if (fixed <= 1)
+        consider(search, spec, 1);
+    const int slices = fixed ? fixed : useful_slices(search, spec);
+    if (slices > 1) {
+        const struct kernel_spec sliced =
+            search->limits->kernel_count ? *spec : spec_beside_reduction(spec, search->gpu);
+        consider(search, &sliced, slices);
+    }
 }
 
 static void search_all(struct search *search)

@@ -130,6 +130,12 @@ int spec_resident_blocks(const struct geometry *geometry, const struct gpu *gpu)
                         gpu->shared_per_sm / (geometry->shared_bytes + SHARED_RESERVED));
 }
 
+int spec_spare_shared_bytes(const struct geometry *geometry, const struct gpu *gpu)
+{
+    return gpu->shared_per_sm -
+           spec_resident_blocks(geometry, gpu) * (geometry->shared_bytes + SHARED_RESERVED);
+}
+
 int spec_most_stages(const struct kernel_spec *spec, const struct gpu *gpu)
 {
     if (spec->family > FAMILY_SM80)

@@ -81,6 +81,17 @@ struct kernel_spec spec_for_slices(const struct kernel_spec *spec, const struct 
     return sliced;
 }
 
+struct kernel_spec spec_beside_reduction(const struct kernel_spec *spec, const struct gpu *gpu)
+{
+    enum { STAGES_MIN = 5 };
+    struct kernel_spec sliced = spec_for_slices(spec, gpu);
+    const struct geometry g = spec_geometry(&sliced);
+    if (sliced.family == FAMILY_SM90 && !g.moves_registers && sliced.stages > STAGES_MIN &&
+        spec_spare_shared_bytes(&g, gpu) < REDUCTION_SHARED_BYTES)
+        sliced.stages--;
+    return sliced;
+}
+
 static bool can_build(struct kernel_spec *spec, const struct gpu *gpu)
 {
     spec->stages = spec_most_stages(spec, gpu);

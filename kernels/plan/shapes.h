@@ -17,4 +17,11 @@ struct kernel_spec spec_for_problem(enum family family, const struct problem *pr
 /* The same kernel as it computes slices of k: to the accumulator's type, with no epilogue. */
 struct kernel_spec spec_for_slices(const struct kernel_spec *spec, const struct gpu *gpu);
 
+/* The blocks that add the slices start early, wherever there is room. With none beside the product they pile
+ * onto the first SMs to be free, and take about a microsecond longer. Six of them need this much. */
+enum { REDUCTION_SHARED_BYTES = 12 << 10 };
+
+/* As spec_for_slices, with a stage less if it can spare one and that leaves such room. */
+struct kernel_spec spec_beside_reduction(const struct kernel_spec *spec, const struct gpu *gpu);
+
 #endif

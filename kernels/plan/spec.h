@@ -100,6 +100,9 @@ struct geometry spec_geometry(const struct kernel_spec *spec);
 /* Blocks that an SM holds at once. */
 int spec_resident_blocks(const struct geometry *geometry, const struct gpu *gpu);
 
+/* Of an SM's shared memory, what those leave for another kernel's blocks. */
+int spec_spare_shared_bytes(const struct geometry *geometry, const struct gpu *gpu);
+
 /* The most stages that the GPU has room for and that are of use. */
 int spec_most_stages(const struct kernel_spec *spec, const struct gpu *gpu);
 

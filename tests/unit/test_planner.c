@@ -192,6 +192,28 @@ static void a_stored_choice_gives_the_same_launches(void **state)
     }
 }
 
+static void note_slices(const struct candidate *candidate, const char *refusal, void *sought)
+{
+    struct choice *choice = sought;
+    if (!refusal && strcmp(candidate->choice.kernel, choice->kernel) == 0)
+        choice->slices = candidate->choice.slices;
+}
+
+static void slices_leave_room_for_their_reduction_unless_the_kernel_is_named(void **state)
+{
+    (void)state;
+    const struct problem deep = problem_make(GEMMD_BF16, 256, 256, 8192);
+    const struct gpu gpu = gpu_nominal(90, FEATURE_MMA_F16 | FEATURE_MMA | FEATURE_WGMMA);
+    const struct choice stored = {.kernel = "sm90_bf16_rr_f32_64x64x64_1x1_s13", .slices = 8};
+    struct candidate chosen;
+    assert_int_equal(planner_choose(&deep, &gpu, NULL, &stored, &chosen), GEMMD_OK);
+    assert_string_equal(chosen.choice.kernel, stored.kernel);
+
+    struct choice roomy = {.kernel = "sm90_bf16_rr_f32_64x64x64_1x1_s12"};
+    planner_candidates(&deep, &gpu, NULL, note_slices, &roomy);
+    assert_int_equal(roomy.slices, 8);
+}
+
 static void with_nothing_to_multiply_only_the_epilogue_runs(void **state)
 {
     (void)state;
@@ -345,6 +367,7 @@ int main(void)
         cmocka_unit_test(any_problem_gets_a_sound_plan_on_any_gpu),
         cmocka_unit_test(every_candidate_lays_out_and_none_beats_the_choice),
         cmocka_unit_test(a_stored_choice_gives_the_same_launches),
+        cmocka_unit_test(slices_leave_room_for_their_reduction_unless_the_kernel_is_named),
         cmocka_unit_test(with_nothing_to_multiply_only_the_epilogue_runs),
         cmocka_unit_test(the_pitch_of_a_single_row_does_not_matter),
         cmocka_unit_test(a_choice_that_cannot_run_says_why),
