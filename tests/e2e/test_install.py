@@ -26,7 +26,7 @@ int main(void)
 
 def make(*arguments):
     """Never rebuilds, since other tests are using the build."""
-    return run("make", "-C", ROOT, "-o", "all", f"BUILD={BUILD}", *arguments, env={"MAKEFLAGS": None})
+    return run("make", "-C", ROOT, "-o", "all", f"BUILD={BUILD}", *arguments)
 
 
 def files(folder):

@@ -26,7 +26,8 @@ def wait_until(condition, what="the condition", seconds=60):
 
 def environment(changes=None):
     """This process's environment with `changes`, where None removes a variable."""
-    merged = {**os.environ, **(changes or {})}
+    # `make test BUILD=...` would otherwise reach the makes that tests run.
+    merged = {**os.environ, "BUILD": None, "MAKEFLAGS": None, **(changes or {})}
     return {name: str(value) for name, value in merged.items() if value is not None}
 
 
