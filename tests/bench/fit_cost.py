@@ -27,6 +27,7 @@ CONSTANTS = ROOT / "kernels/plan/cost_constants.h"
 SHAPES = Path(__file__).with_name("shapes.tsv")
 CONSTANT = re.compile(r"X\(([A-Z0-9_]+), ([0-9.e+-]+)\)")
 MEMORY_GBS = {"H100": 3352, "H200": 4814}
+REACH = np.log(3)  # a fit that moves a constant further is making up for something that the model lacks
 BLUR = 0.015
 NEARNESS = 0.15  # of the logarithm of a time
 OUTLIER = 0.08  # larger errors count in proportion, not by their square
@@ -154,7 +155,7 @@ def improve(
         gradient = (error_gradient + regret_gradient) @ slopes + 2 * (INERTIA * moved + DAMPING * step)
         return error + regret + restraint, gradient
 
-    bounds = [(-STEP_MAX, STEP_MAX)] * len(start)
+    bounds = np.clip(np.add.outer(start - current, [-REACH, REACH]), -STEP_MAX, STEP_MAX)
     found = minimize(loss, np.zeros_like(start), jac=True, method="L-BFGS-B", bounds=bounds)
     return np.asarray(current + found.x)
 
