@@ -38,6 +38,11 @@ const char *arrange(const struct problem *problem, const struct gpu *gpu, int ma
                     const struct kernel_spec *spec, const struct choice *wanted,
                     struct arrangement *arrangement);
 
+static inline int64_t arrangement_blocks(const struct arrangement *arrangement)
+{
+    return (int64_t)arrangement->schedule.units * arrangement->geometry.cluster;
+}
+
 /* Blocks, or clusters, that run at once. */
 int64_t arrangement_capacity(const struct arrangement *arrangement);
 

@@ -35,7 +35,7 @@ static double launch_microseconds(const struct arrangement *a)
     const double crowded = K(CROWDED_MICROSECONDS) + (a->geometry.cluster > 1) * K(CLUSTER_MICROSECONDS) +
                            (a->x.read_once || a->y.read_once) * K(STREAMING_MICROSECONDS);
     return alone + arrangement_is_crowded(a) * crowded +
-           (double)a->schedule.units * a->geometry.cluster * K(BLOCK_MICROSECONDS);
+           (double)arrangement_blocks(a) * K(BLOCK_MICROSECONDS);
 }
 
 static double product_microseconds(const struct arrangement *a)

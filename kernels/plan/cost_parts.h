@@ -58,7 +58,7 @@ static inline double extra_strips(const struct arrangement *a)
 
 static inline double blocks_for_each_sm(const struct arrangement *a)
 {
-    return (double)a->schedule.units * a->geometry.cluster / a->gpu->sm_count;
+    return (double)arrangement_blocks(a) / a->gpu->sm_count;
 }
 
 /* One operand's tile. */

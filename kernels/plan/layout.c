@@ -214,7 +214,7 @@ static void add_sm90(struct layout *layout, const struct arrangement *a)
     params.prefetched_steps = (unsigned char)a->prefetched_steps;
     params.warmed_steps = (unsigned char)a->warmed_steps;
     params.admission_steps = (unsigned char)a->admission_steps;
-    builder_end(builder, (int64_t)a->schedule.units * a->geometry.cluster, sizeof params);
+    builder_end(builder, arrangement_blocks(a), sizeof params);
 }
 
 static void add_product(struct layout *layout, const struct arrangement *a, int64_t most_blocks)

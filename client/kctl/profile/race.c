@@ -10,7 +10,6 @@ struct runner {
     struct race *race;
     json_t *entry;
     gemmd_plan *plan;
-    bool passed;
     XXH128_hash_t digest; /* of its D */
 };
 
@@ -109,7 +108,7 @@ static gemmd_status upload(struct race *race)
 static bool repeats_passed_result(const struct race *race, const struct runner *runner)
 {
     for (const struct runner *earlier = race->runners; earlier < runner; earlier++)
-        if (earlier->passed && XXH128_isEqual(earlier->digest, runner->digest))
+        if (entry_has_run(earlier->entry) && XXH128_isEqual(earlier->digest, runner->digest))
             return true;
     return false;
 }
@@ -125,7 +124,6 @@ static gemmd_status judge_runner(struct race *race, struct runner *runner)
     runner->digest = XXH3_128bits(race->product.data[OPERAND_D], bytes_of(race, OPERAND_D));
     if (!repeats_passed_result(race, runner))
         TRY(verify_product(&race->product, VERIFY_WORK_USUAL, &verdict));
-    runner->passed = verdict.passed;
     if (verdict.passed)
         entry_set_status(runner->entry, "passed", NULL);
     else
