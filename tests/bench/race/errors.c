@@ -7,30 +7,39 @@
 #include "tests/bench/race/field.h"
 #include "tests/gpu/harness/report.h"
 
+struct form {
+    gemmd_type input, output;
+    gemmd_precision precision;
+};
+
+static void add_form(struct shape_list *list, struct form form, int side, int k)
+{
+    struct problem problem = problem_make(form.input, side, side, k);
+    problem.operands[OPERAND_B].layout = GEMMD_COLUMN_MAJOR;
+    problem.operands[OPERAND_D].type = form.output;
+    problem.precision = form.precision;
+    add_shape(list, "normal", problem);
+    add_shape(list, "positive", problem);
+}
+
 void errors_list_shapes(struct shape_list *list)
 {
-    static const struct {
-        gemmd_type input, output;
-        gemmd_precision precision;
-    } forms[] = {{GEMMD_F16, GEMMD_F32, 0},
-                 {GEMMD_BF16, GEMMD_F32, 0},
-                 {GEMMD_BF16, GEMMD_BF16, 0},
-                 {GEMMD_E4M3, GEMMD_F32, 0},
-                 {GEMMD_F32, GEMMD_F32, GEMMD_PRECISION_TF32},
-                 {GEMMD_F32, GEMMD_F32, 0},
-                 {GEMMD_F32, GEMMD_F32, GEMMD_PRECISION_STRICT},
-                 {GEMMD_F64, GEMMD_F64, 0},
-                 {GEMMD_CF32, GEMMD_CF32, 0},
-                 {GEMMD_CF64, GEMMD_CF64, 0}};
+    static const struct form forms[] = {{GEMMD_F16, GEMMD_F32, 0},
+                                        {GEMMD_BF16, GEMMD_F32, 0},
+                                        {GEMMD_BF16, GEMMD_BF16, 0},
+                                        {GEMMD_E4M3, GEMMD_F32, 0},
+                                        {GEMMD_F32, GEMMD_F32, GEMMD_PRECISION_TF32},
+                                        {GEMMD_F32, GEMMD_F32, 0},
+                                        {GEMMD_F32, GEMMD_F32, GEMMD_PRECISION_STRICT},
+                                        {GEMMD_F64, GEMMD_F64, 0},
+                                        {GEMMD_CF32, GEMMD_CF32, 0},
+                                        {GEMMD_CF64, GEMMD_CF64, 0}};
     for (size_t i = 0; i < COUNT(forms); i++)
-        for (int k = 256; k <= 4096; k *= 16) {
-            struct problem problem = problem_make(forms[i].input, 2048, 2048, k);
-            problem.operands[OPERAND_B].layout = GEMMD_COLUMN_MAJOR;
-            problem.operands[OPERAND_D].type = forms[i].output;
-            problem.precision = forms[i].precision;
-            add_shape(list, "normal", problem);
-            add_shape(list, "positive", problem);
-        }
+        for (int k = 256; k <= 4096; k *= 16)
+            add_form(list, forms[i], 2048, k);
+    /* The rows where the race gains by splitting, and so must be no less accurate. */
+    add_form(list, (struct form){GEMMD_F32, GEMMD_F32, 0}, 4096, 4096);
+    add_form(list, (struct form){GEMMD_CF32, GEMMD_CF32, 0}, 2048, 2048);
 }
 
 static void want(const struct shape *shape)
