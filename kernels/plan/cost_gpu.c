@@ -47,15 +47,20 @@ static void add_traffic(const struct arrangement *a, const struct source *source
     const double run_bytes = feed->bytes / a->geometry.tile_k;
     const double waste = source->k_major ? 0 : K(SHORT_RUNS) * 128 / run_bytes;
     const double warm = source->repacked ? fmin(1, K(LEFT_IN_L2) / inputs_in_l2s) : 0;
-    traffic->read += source_bytes(a, source) / 1e6 * (1 + crowding * crowding * again + waste - warm);
+    /* Some lines that two SMs ask for at once are read for each. */
+    const double twice = (readers > 1) * K(SECOND_READER);
+    traffic->read += source_bytes(a, source) / 1e6 * (1 + crowding * crowding * again + twice + waste - warm);
 }
 
-/* What a megabyte of results costs beyond the memory's rate, where stores fill only parts of lines. */
-static double partial_write_microseconds(const struct arrangement *a)
+/* What a megabyte of results costs beyond the memory's rate: few warps keep few stores in flight, and some
+ * stores fill only parts of lines. */
+static double extra_write_microseconds(const struct arrangement *a)
 {
     const double direct = K(DIRECT_PER_MB) * 2 / dtype_bytes(a->spec.output);
-    const double unmapped = a->spec.direct ? direct : a->out_mapped ? 0 : K(ROWS_PER_MB);
-    return unmapped + extra_strips(a) * K(NARROW_PER_MB) +
+    const double strips =
+        K(ONE_WARPGROUP_PER_MB) * 4 / a->geometry.warps_m + (extra_strips(a) > 1) * K(NARROWEST_PER_MB);
+    const double method = a->spec.direct ? direct : a->out_mapped ? strips : K(ROWS_PER_MB);
+    return method +
            crooked_output_share(a) * (K(CROOKED_PER_MB) + extra_strips(a) * K(CROOKED_NARROW_PER_MB));
 }
 
@@ -64,14 +69,15 @@ static double memory_microseconds(const struct arrangement *a, const struct traf
     const struct schedule *s = &a->schedule;
     const double rate = a->gpu->memory_gbs ? a->gpu->memory_gbs / FITTED_MEMORY_GBS : 1;
     const double reached = rate > 1 ? 1 + (rate - 1) * K(FASTER_MEMORY_SHARE) : rate;
-    /* Memory idles while the blocks that have one tile more than the others finish. */
-    const double waves = (double)s->tiles / (double)smaller(s->units, arrangement_capacity(a)),
-                 straggling = s->shared_tiles ? 0 : ceil(waves) / waves - 1;
+    /* Memory idles while the blocks that have one tile more than the others finish, unless nearly all do. */
+    const double waves = (double)s->tiles / (double)smaller(s->units, arrangement_capacity(a));
+    const bool cut = s->sharing_units > s->shared_tiles;
+    const double straggling = cut ? 0 : fmax(0, ceil(waves) / waves - 1 - K(STRAGGLING_FREE));
     /* Launches that are admitted early read slowly once they have more blocks than there are SMs. */
     const bool jostles = a->admission_steps && blocks_for_each_sm(a) > 1;
     return (traffic->read * K(READ_PER_MB) + traffic->written * K(WRITE_PER_MB)) / reached *
                (1 + straggling * K(STRAGGLING) + jostles * K(JOSTLING)) +
-           traffic->written * partial_write_microseconds(a);
+           traffic->written * extra_write_microseconds(a);
 }
 
 static double power_microseconds(const struct arrangement *a, const struct block_work *work,

@@ -123,11 +123,23 @@ static double gather_clocks(const struct arrangement *a, double inside, double t
     if (a->spec.split > 1)
         return K(SPLIT) + (kib * K(SPLIT_PER_KIB) + a->spec.split * K(SPLIT_PER_BLOCK)) * together;
     if (s->shared_tiles == 0 || s->sharing_units == s->shared_tiles)
-        return 0;
+        return a->spec.stream_k * K(STREAM_UNCUT);
     const double others =
         (double)divide_up(s->sharing_units, s->shared_tiles) - (s->sharing_units % s->shared_tiles == 0);
     return K(STREAM) + a->spec.stages * K(STREAM_STAGE) + kib * inside * K(STREAM_PER_KIB) +
            others * (K(PART) + kib * inside * K(PART_PER_KIB));
+}
+
+/* Of an epilogue that another tile follows. Held results are stored during that tile. Between shallow tiles
+ * the ring is never short of a step, so warpgroups drift apart, and one multiplies while another stores. */
+static double hidden_epilogue_share(const struct arrangement *a, double tile_steps)
+{
+    const int held = a->geometry.held_columns;
+    if (!a->out_mapped)
+        return 0;
+    if (held && (int64_t)tile_steps >= HELD_STEPS_NEEDED(held))
+        return K(HELD_SHARE);
+    return a->geometry.warps_m > 4 ? K(DRIFT_SHARE) * fmax(0, 1 - tile_steps / K(DRIFT_STEPS)) : 0;
 }
 
 double cost_sm_microseconds(const struct arrangement *a, const struct block_work *work)
@@ -152,12 +164,9 @@ double cost_sm_microseconds(const struct arrangement *a, const struct block_work
                  quickest = overlap(step->busy, step->latency);
     const double alone = first_steps * quickest + (steps - first_steps) * overlap(quickest, step->refill);
     const double busy = steps * step->busy * (1 + (a->spec.split > 1) * K(STACKED_SPLIT));
-    const bool holds =
-        g->held_columns && a->out_mapped && (int64_t)tile_steps >= HELD_STEPS_NEEDED(g->held_columns);
-    double clocks = alone + (tiles - holds * (tiles - 1) * K(HELD_SHARE)) * epilogue;
+    double clocks = alone + (tiles - (tiles - 1) * hidden_epilogue_share(a, tile_steps)) * epilogue;
     if (a->spec.pingpong)
-        clocks = overlap(alone + (tiles - 1) * K(TURN), (alone + (tiles - 1) * epilogue) * K(TURNS_SHARE)) +
-                 epilogue;
+        clocks = overlap(alone, (alone + (tiles - 1) * epilogue) * K(TURNS_SHARE)) + epilogue;
     else if (together > 1)
         clocks =
             overlap(busy + (1 + (tiles - 1) * K(STACKED_EPILOGUE)) * epilogue, clocks / (double)together);
