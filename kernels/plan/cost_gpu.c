@@ -102,8 +102,11 @@ double cost_gpu_microseconds(const struct arrangement *a, const struct block_wor
     /* SMs share ports to L2 in groups. A launch after a crowded one fills some groups and not others. */
     const double idle =
         arrangement_is_crowded(a) ? fmax(0, (double)arrangement_capacity(a) / s->units - 1) : 0;
+    /* Large split-K clusters fill whole groups with blocks that ask for different lines. */
+    const double packed = (a->spec.split > 2) * K(PACKED_PER_MB) * (1 + idle);
     const double l2 = traffic.l2 * K(L2_PER_MB) * (1 + idle * K(CLUMPING)) +
-                      traffic.requested * K(REQUESTED_PER_MB) + traffic.written * K(L2_WRITE_PER_MB);
+                      traffic.requested * (K(REQUESTED_PER_MB) + packed) +
+                      traffic.written * K(L2_WRITE_PER_MB);
     return overlap(memory_microseconds(a, &traffic) * (1 + idle * K(CLUMPED_MEMORY)),
                    overlap(l2, power_microseconds(a, work, &traffic)) * FITTED_SMS / a->gpu->sm_count);
 }
