@@ -32,7 +32,7 @@ static void add_traffic(const struct arrangement *a, const struct source *source
     const double unmerged = K(MERGE_GROUPS) / (K(MERGE_GROUPS) + (together - 1) * (1 - scattered));
     /* Neighbouring SMs that are at different k cannot share requests. */
     const bool split_shared = a->spec.split > 1 && !a->x.read_once && !a->y.read_once;
-    const bool cut_evenly = s->sharing_units > s->shared_tiles && scattered == 0;
+    const bool cut_evenly = cuts_tiles(s) && scattered == 0;
     const double apart = scattered * K(OUT_OF_STEP) + split_shared * K(SPLIT_APART) +
                          cut_evenly * (double)s->shared_tiles / s->tiles * K(PARTS_APART);
     traffic->requested += megabytes * readers * feed->spread * (1 + apart);
@@ -71,8 +71,7 @@ static double memory_microseconds(const struct arrangement *a, const struct traf
     const double reached = rate > 1 ? 1 + (rate - 1) * K(FASTER_MEMORY_SHARE) : rate;
     /* Memory idles while the blocks that have one tile more than the others finish, unless nearly all do. */
     const double waves = (double)s->tiles / (double)smaller(s->units, arrangement_capacity(a));
-    const bool cut = s->sharing_units > s->shared_tiles;
-    const double straggling = cut ? 0 : fmax(0, ceil(waves) / waves - 1 - K(STRAGGLING_FREE));
+    const double straggling = cuts_tiles(s) ? 0 : fmax(0, ceil(waves) / waves - 1 - K(STRAGGLING_FREE));
     /* Launches that are admitted early read slowly once they have more blocks than there are SMs. */
     const bool jostles = a->admission_steps && blocks_for_each_sm(a) > 1;
     return (traffic->read * K(READ_PER_MB) + traffic->written * K(WRITE_PER_MB)) / reached *

@@ -56,6 +56,12 @@ static inline double extra_strips(const struct arrangement *a)
     return a->out_mapped ? 128.0 / a->geometry.strip_bytes - 1 : 0;
 }
 
+/* Whether stream-K divides any tile's k. It deals shallow tiles out whole. */
+static inline bool cuts_tiles(const struct schedule *s)
+{
+    return s->shared_tiles > 0 && s->sharing_units > s->shared_tiles;
+}
+
 static inline double blocks_for_each_sm(const struct arrangement *a)
 {
     return (double)arrangement_blocks(a) / a->gpu->sm_count;

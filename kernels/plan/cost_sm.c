@@ -122,7 +122,7 @@ static double gather_clocks(const struct arrangement *a, double inside, double t
     const double kib = a->spec.tile_m * a->spec.tile_n / 1024.0 * a->geometry.sum_bytes;
     if (a->spec.split > 1)
         return K(SPLIT) + (kib * K(SPLIT_PER_KIB) + a->spec.split * K(SPLIT_PER_BLOCK)) * together;
-    if (s->shared_tiles == 0 || s->sharing_units == s->shared_tiles)
+    if (!cuts_tiles(s))
         return a->spec.stream_k * K(STREAM_UNCUT);
     const double others =
         (double)divide_up(s->sharing_units, s->shared_tiles) - (s->sharing_units % s->shared_tiles == 0);

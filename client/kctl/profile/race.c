@@ -121,7 +121,8 @@ static gemmd_status judge_runner(struct race *race, struct runner *runner)
         return GEMMD_OK;
     }
     struct verdict verdict = {.passed = true};
-    runner->digest = XXH3_128bits(race->product.data[OPERAND_D], bytes_of(race, OPERAND_D));
+    if (race->count > 1)
+        runner->digest = XXH3_128bits(race->product.data[OPERAND_D], bytes_of(race, OPERAND_D));
     if (!repeats_passed_result(race, runner))
         TRY(verify_product(&race->product, VERIFY_WORK_USUAL, &verdict));
     if (verdict.passed)
