@@ -19,7 +19,8 @@ static const char help[] =
     "  shapes   the shapes alone, as a file for `kctl tune`; needs no GPU\n"
     "  --shapes FILE    instead of tests/bench/shapes.tsv\n"
     "  --random N       also N random shapes, in the group `random`\n"
-    "  --seed N         of those (1)\n"
+    "  --sweep          take the sweep's problems, in any mode\n"
+    "  --seed N         of either (1)\n"
     "  --rows GLOB      only shapes whose label matches, like 'decode/bf16/rc/16x4096x4096'; @(a|b) works\n"
     "  --kernels GLOB   only such kernels\n"
     "  --rounds N       of shuffled turns (15 in a race, 7 in a survey's final)\n"
@@ -42,7 +43,7 @@ static struct {
     const char *file, *rows;
     int random, seed;
     double deadline;
-    bool build_only, constant_b;
+    bool build_only, constant_b, sweep;
 } options = {.file = "tests/bench/shapes.tsv", .rows = "*", .seed = 1, .deadline = 1e300};
 
 static struct shape_list shapes;
@@ -88,6 +89,8 @@ static bool take_option(int option, const char *value)
         bench.orders = true;
     else if (option == 'e')
         options.constant_b = true;
+    else if (option == 'p')
+        options.sweep = true;
     else if (option == 'x')
         bench.no_rival = true;
     else if (option == 't')
@@ -105,6 +108,7 @@ static bool parse_options(int count, char **words)
                                                &shapes_mode};
     static const struct option table[] = {{"shapes", required_argument, NULL, 'f'},
                                           {"random", required_argument, NULL, 'n'},
+                                          {"sweep", no_argument, NULL, 'p'},
                                           {"seed", required_argument, NULL, 's'},
                                           {"rows", required_argument, NULL, 'r'},
                                           {"kernels", required_argument, NULL, 'k'},
@@ -129,11 +133,12 @@ static bool parse_options(int count, char **words)
 
 static void list_shapes(void)
 {
+    const bool sweep = options.sweep || options.mode == &sweep_mode;
     if (options.mode == &errors_mode)
         errors_list_shapes(&shapes);
-    else if (options.mode != &sweep_mode)
+    else if (!sweep)
         must(shapes_read(options.file, NULL, &shapes));
-    if (options.mode == &sweep_mode)
+    if (sweep)
         add_sweep_shapes(&shapes, options.random ? options.random : SWEEP_SHAPES, (uint64_t)options.seed);
     else
         add_random_shapes(&shapes, options.random, (uint64_t)options.seed);
