@@ -28,16 +28,17 @@ struct epilogue_params {
     struct view out, c, bias, x_scale, y_scale;
     union scalar alpha, beta;
     int rows, columns;
-    int x_scale_is_f64, y_scale_is_f64; /* else f32; only an epilogue that computes in f64 reads these */
-    int moduli;                         /* an s8 Out holds residues: batch b's by modulus b % moduli */
+    bool x_scale_is_f64, y_scale_is_f64; /* else f32; only an epilogue that computes in f64 reads these */
+    int moduli;                          /* an s8 Out holds residues: batch b's by modulus b % moduli */
 };
 
 /* The argument of a multiplying kernel, or a part of it. */
 struct gemm_params {
     struct view x, y;
-    int x_rows, y_rows, k;          /* as stored, so after any repack */
-    int x_batch_step, y_batch_step; /* stored batches per batch: 0 to broadcast, 1, or SPLIT_PARTS */
-    int x_conjugate, y_conjugate;
+    int x_rows, y_rows, k; /* as stored, so after any repack */
+    /* Stored batches per batch: 0 to broadcast, 1, or SPLIT_PARTS. */
+    unsigned char x_batch_step, y_batch_step;
+    unsigned char x_conjugate, y_conjugate;
     struct schedule schedule;
     struct epilogue_params epilogue;
 };

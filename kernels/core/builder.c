@@ -194,8 +194,8 @@ void builder_product(struct builder *builder, const struct arrangement *a, struc
     params->x_rows = (int)a->x.rows;
     params->y_rows = (int)a->y.rows;
     params->k = (int)a->k;
-    params->x_batch_step = a->x.side.batches > 1 ? a->geometry.parts : 0;
-    params->y_batch_step = a->y.side.batches > 1 ? a->geometry.parts : 0;
+    params->x_batch_step = a->x.side.batches > 1 ? (unsigned char)a->geometry.parts : 0;
+    params->y_batch_step = a->y.side.batches > 1 ? (unsigned char)a->geometry.parts : 0;
     params->x_conjugate = operands[a->x.side.id].conjugate && a->geometry.form != FORM_SPLIT;
     params->y_conjugate = operands[a->y.side.id].conjugate && a->geometry.form != FORM_SPLIT;
     builder_schedule(builder, a, &params->schedule);
