@@ -209,7 +209,8 @@ static const char *run_call(struct run *run, int *status)
         return "gemmd is not known to be quicker on this GPU";
     if (call->product.operands[OPERAND_A].type == GEMMD_E4M3 && run->context->cc < FIRST_CC_WITH_FP8)
         return "the GPU has no fp8";
-    if (rule_goes_via_s8(&call->product, run->context->kind))
+    const bool takes_all = settings_get()->mode == MODE_ALWAYS; /* so tests reach this method on any GPU */
+    if (rule_goes_via_s8(&call->product, takes_all ? GPU_SLOW_F64 : run->context->kind))
         run->call->product.precision = GEMMD_PRECISION_DEFAULT;
     if ((why_not = inspect_stream(run)) || (why_not = cut(run)))
         return why_not;

@@ -13,10 +13,12 @@ from support import BUILD, run
 from support.under_cublas import counts, preloaded
 
 HERE = Path(__file__).parent / "under_cublas"
+TORCHRUN = "-m torch.distributed.run --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1"
 PROGRAMS = {
     "sweep": ("always", "-m", "support.cublas_sweep", 92, 22, 12),
     "samples": ("always", HERE / "samples.py", "cuda"),
     "large": ("on", HERE / "large.py"),
+    "two ranks": ("on", *TORCHRUN.split(), "--nproc-per-node=2", HERE / "rank.py"),
     "training": ("on", HERE / "training.py"),
     "training again": ("on", HERE / "training.py"),
     "training on cuBLAS": ("off", HERE / "training.py"),
@@ -60,6 +62,12 @@ def test_pytorch_s_samples_pass_forward_and_backward(finished):
 def test_panels_streams_and_graphs(finished):
     done = finished("large")
     assert counts(done.stderr)[0] == int(done.stdout), done.stderr
+
+
+@needs_torch
+def test_the_ranks_of_torchrun_inherit_the_drop_in(finished):
+    log = finished("two ranks").stderr
+    assert log.count("gemmd: 1 taken, 1 passed on") == 2, log
 
 
 @needs_torch
