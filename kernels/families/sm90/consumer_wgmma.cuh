@@ -180,6 +180,8 @@ struct Consumer {
         const StreamK<MULTICAST * WARPS_M> stream_k{p, tiles.unit, tiles.rank * WARPS_M + warp};
         if (STREAM_K)
             stream_k.tag_counters();
+        if (!PROMOTES && !GROUPED && tiles.more && tiles.steps() <= C_LEAD_STEPS)
+            TileTerms::prefetch(epilogue, corner_of(tiles));
         for (u32 turn = 0, more = tiles.more; more; more = tiles.any_left(), turn++) {
             constexpr bool FINDS_FIRST = PINGPONG || PROMOTES;
             if (FINDS_FIRST && turn)
@@ -205,7 +207,7 @@ struct Consumer {
             const Place corner = corner_of(tiles);
             if constexpr (SPLIT > 1) {
                 store_split_k<SPLIT, 32 * WARPS_M, TILE_N / 8>(epilogue, reinterpret_cast<Chunk *>(scratch),
-                                                               tiles.rank, sums, corner);
+                                                               ring.mailbox(), tiles.rank, sums, corner);
                 return;
             }
 #if GROUPED

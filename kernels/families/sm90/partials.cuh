@@ -126,28 +126,32 @@ INLINE constexpr int fragments_together(int fragments, int ranks, int across)
 }
 
 // Split-K in a cluster of `ranks` blocks, for a warp with bands of `across` fragments, 64 rows apart. The
-// fragments are dealt to the ranks' shared memory in groups, which each then adds and stores. The rest of the
-// block must sync the cluster once.
+// fragments are dealt to the ranks' shared memory in groups, which each then adds and stores. A rank's
+// `barrier` counts its warps and the bytes that they await, so a rank ends only after all writes to it.
 template <int ranks, int threads, int across, int count>
-INLINE void store_split_k(const epilogue_params &p, Chunk *scratch, u32 rank, const Sum (&sums)[count],
-                          Place corner)
+INLINE void store_split_k(const epilogue_params &p, Chunk *scratch, u32 barrier, u32 rank,
+                          const Sum (&sums)[count], Place corner)
 {
     constexpr int FRAGMENTS = count / 4, TOGETHER = fragments_together(FRAGMENTS, ranks, across);
     constexpr int GROUPS = FRAGMENTS / TOGETHER, TURNS = (GROUPS + ranks - 1) / ranks;
     auto slot = [&](int turn, int i, u32 from) {
         return scratch + ((turn * TOGETHER + i) * ranks + from) * threads + threadIdx.x;
     };
+    const bool inside = corner.row < p.rows;
+    const u32 own_groups = (GROUPS + ranks - 1 - rank) / ranks;
+    if (threadIdx.x % 32 == 0)
+        barrier_expect(barrier, inside * own_groups * TOGETHER * ranks * 32 * sizeof(Chunk));
+    if (!inside)
+        return;
 #pragma unroll
     for (int i = 0; i < FRAGMENTS; i++) {
         uint4 bits;
         memcpy(&bits, sums + 4 * i, sizeof bits);
-        const u32 to =
-            in_block(shared_address(slot(i / TOGETHER / ranks, i % TOGETHER, rank)), i / TOGETHER % ranks);
-        asm volatile("st.shared::cluster.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(bits.x), "r"(bits.y),
-                     "r"(bits.z), "r"(bits.w)
-                     : "memory");
+        const u32 owner = i / TOGETHER % ranks;
+        send_chunk(in_block(shared_address(slot(i / TOGETHER / ranks, i % TOGETHER, rank)), owner), bits,
+                   in_block(barrier, owner));
     }
-    cluster_sync();
+    barrier_wait(barrier, 0);
 #pragma unroll
     for (int turn = 0; turn < TURNS; turn++) {
         const int first = (turn * ranks + rank) * TOGETHER;

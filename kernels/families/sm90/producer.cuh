@@ -65,13 +65,18 @@ template <bool k_major, int rows, int sharers, bool is_b> struct Loader {
         }
     }
 
-    METHOD void prefetch() const
+    INLINE void prefetch_maps(const operand_maps &maps, int all_rows)
     {
-        prefetch_map(maps.whole);
-        if ((TRIMS || MAY_BE_SHORT) && k_major && all_rows % PIECE_LINES)
+        constexpr bool HAS_EDGE = (TRIMS || MAY_BE_SHORT) && k_major;
+        if (!HAS_EDGE || all_rows >= PIECE_LINES)
+            prefetch_map(maps.whole);
+        if (HAS_EDGE && all_rows % PIECE_LINES)
             prefetch_map(maps.edge);
     }
 };
+
+using XLoader = Loader<X_K_MAJOR, TILE_M, CLUSTER_N, SWAPPED>;
+using YLoader = Loader<Y_K_MAJOR, TILE_N, CLUSTER_M, !SWAPPED>;
 
 struct Producer {
     static constexpr u32 COLUMN_OF_BLOCKS = (1 << CLUSTER_M) - 1,
@@ -79,9 +84,8 @@ struct Producer {
     const sm90_params &p;
     Tiles &tiles;
     const Ring start;
-    const Loader<X_K_MAJOR, TILE_M, CLUSTER_N, SWAPPED> x{p.x, p.gemm.x_rows, tiles.rank_n,
-                                                          u16(ROW_OF_BLOCKS << tiles.rank_m), p.x_read_once};
-    const Loader<Y_K_MAJOR, TILE_N, CLUSTER_M, !SWAPPED> y{
+    const XLoader x{p.x, p.gemm.x_rows, tiles.rank_n, u16(ROW_OF_BLOCKS << tiles.rank_m), p.x_read_once};
+    const YLoader y{
         p.y, p.gemm.y_rows, tiles.rank_m, u16(COLUMN_OF_BLOCKS << tiles.rank_n * CLUSTER_M), p.y_read_once};
 
     METHOD void expect(const Ring &to) const
@@ -108,11 +112,9 @@ struct Producer {
                                tiles.now.batch * p.gemm.y_batch_step, tiles.column(), step);
     }
 
-    // While the previous kernel still runs: fetches the maps, and starts a constant operand into the first
-    // stages.
+    // While the previous kernel still runs, starts a constant operand into the first stages.
     METHOD void begin(u32 early) const
     {
-        x.prefetch(), y.prefetch();
         Ring ring = start;
 #pragma unroll 1
         for (u32 i = 0; i < early; i++, ring.advance()) {

@@ -44,6 +44,15 @@ struct TileTerms {
     using OfBand = FragmentTerms<TILE_N / 8>;
     OfBand of_bands[BANDS];
 
+    // For a block's first tile, if that is short: its terms then travel with its operands, not after them.
+    INLINE void prefetch(const epilogue_params &p, Place at)
+    {
+        prefetch_bias(p, at);
+#pragma unroll 1
+        for (int band = 0; ADDS_C && band < BANDS; band++, at.row += 64)
+            prefetch_c<TILE_N>(p, at);
+    }
+
     METHOD void start_loading(const epilogue_params &p, Place at)
     {
         if (!LOADS_TERMS_EARLY)

@@ -28,6 +28,11 @@ struct Ring {
     {
         return full() + 8 * STAGES;
     }
+    // Where other blocks reach this one: the posts of claimed tiles, or split-K's barrier.
+    METHOD u32 mailbox() const
+    {
+        return barriers - MAILBOX_BYTES;
+    }
     METHOD void advance()
     {
         if (++stage == STAGES)

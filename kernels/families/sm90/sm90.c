@@ -93,7 +93,7 @@ static void sm90_geometry(const struct kernel_spec *spec, struct geometry *g)
     g->stage_bytes = g->parts * (spec->tile_m + spec->tile_n) * line_bytes;
     g->barrier_bytes = 16;
     g->shared_bytes =
-        spec->stages * (g->stage_bytes + g->barrier_bytes) + sm90_epilogue_bytes(spec, g) + CLAIM_POST_BYTES;
+        spec->stages * (g->stage_bytes + g->barrier_bytes) + sm90_epilogue_bytes(spec, g) + MAILBOX_BYTES;
     g->deferred_columns = deferred_columns(spec, g);
 }
 

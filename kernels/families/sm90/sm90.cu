@@ -1,6 +1,6 @@
 // The Hopper family. One thread feeds a ring of stages by TMA, and the consumer warps multiply them. Blocks
 // are persistent, and take their work from tiles.cuh. sm90.c lists the defines. Shared memory
-// holds the stages, then what the epilogue needs, then the posts of claimed tiles, then a full and an empty
+// holds the stages, then what the epilogue needs, then the mailbox, then a full and an empty
 // barrier for each stage.
 #include "kernels/families/sm90/producer.cuh"
 #if DOUBLE
@@ -9,12 +9,38 @@
 #include "kernels/families/sm90/consumer_wgmma.cuh"
 #endif
 
+// The first loads wait for these, so they come before all else.
+INLINE void prefetch_maps(const sm90_params &p)
+{
+    XLoader::prefetch_maps(p.x, p.gemm.x_rows);
+    YLoader::prefetch_maps(p.y, p.gemm.y_rows);
+    if (!DIRECT && p.out_mapped)
+        prefetch_map(p.out_map);
+}
+
+// For a whole warp, of which a lane takes a stage.
+INLINE void prepare_barriers(const sm90_params &p, Ring ring)
+{
+    ring.stage = threadIdx.x % 32;
+    if (ring.stage < STAGES) {
+        barrier_init(ring.full(), 1);
+        barrier_init(ring.empty(), TEAM_WARPS * PEERS);
+    }
+    if (SPLIT > 1 && ring.stage == 0)
+        barrier_init(ring.mailbox(), TEAM_WARPS);
+    if (MAY_CLAIM && ring.stage == 0) {
+        asm volatile("st.shared.v4.u32 [%0], {0, 0, 0, 0};" ::"r"(ring.mailbox()) : "memory");
+        if (CLUSTER > 1 && p.claiming) // another block will write there
+            asm volatile("fence.acq_rel.cluster;" ::: "memory");
+    }
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     KERNEL(const __grid_constant__ sm90_params p)
 {
     extern __shared__ __align__(1024) u8 shared[];
     const Ring ring{shared_address(shared), shared_address(shared) + SHARED_BYTES - 16 * STAGES};
-    const u32 posts = ring.barriers - CLAIM_POST_BYTES;
     const int warp = __shfl_sync(WHOLE_WARP, threadIdx.x / 32, 0);
     const bool produces = warp == MATH_WARPS;
 
@@ -23,44 +49,38 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         if (!tiles_due(p.gemm.schedule))
             return;
     }
-    if (produces && elected()) {
-        if (!DIRECT && p.out_mapped)
-            prefetch_map(p.out_map);
-        if (GROUPED)
-            prefetch_map(p.x.whole), prefetch_map(p.y.whole);
-        for (int stage = 0; stage < STAGES; stage++) {
-            barrier_init(ring.full() + 8 * stage, 1);
-            barrier_init(ring.empty() + 8 * stage, TEAM_WARPS * PEERS);
-        }
-        if (MAY_CLAIM)
-            asm volatile("st.shared.v4.u32 [%0], {0, 0, 0, 0};" ::"r"(posts) : "memory");
-        asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-    }
+    if (warp == 0 && elected())
+        prefetch_maps(p);
+    if (produces)
+        prepare_barriers(p, ring);
+    __syncthreads();
     if (CLUSTER > 1)
-        cluster_sync();
-    else
-        __syncthreads();
+        cluster_announce();
     if (GROUPED) // the launch before writes the table of groups
         await_previous_kernel();
 
     if (warp >= MATH_WARPS) {
         if (MOVES_REGISTERS)
             asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(MATH_WARPS == 8 ? 40 : 32));
-        Tiles tiles(p, posts);
+        Tiles tiles(p, ring.mailbox());
         const Producer producer{p, tiles, ring};
         const u32 early = p.early != EARLY_NONE && tiles.more ? min(tiles.steps(), STAGES) : 0;
+        if (MULTICAST > 1)
+            cluster_await_peers();
         if (produces && elected())
             producer.begin(early);
         await_previous_kernel(!p.trigger_steps);
         if (produces && elected())
             producer.run(early);
         if (SPLIT > 1)
-            cluster_sync();
+            cluster_await_peers();
     } else {
         if (MOVES_REGISTERS)
             asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(MATH_WARPS == 8 ? 232 : 160));
-        Tiles tiles(p, posts);
+        Tiles tiles(p, ring.mailbox());
         Consumer consumer(ring, tiles, warp);
+        if (CLUSTER > 1)
+            cluster_await_peers();
         await_previous_kernel(!p.trigger_steps);
         tiles.prepare_claims(p);
         consumer.run(p, tiles, shared + STAGES * STAGE_BYTES);

@@ -10,7 +10,7 @@ enum { DEFERRED_PIECE_COLUMNS = 64, DEFERRED_PIECE_STEPS = 4 };
 #define DEFERRED_STEPS_NEEDED(columns) ((columns) / DEFERRED_PIECE_COLUMNS * DEFERRED_PIECE_STEPS + 2)
 
 /* A tile's successor is claimed this many steps before its last load, and posted halfway from there. */
-enum { CLAIM_LEAD_STEPS = 8, CLAIM_POST_BYTES = 16, COUNTER_MAX = 0xffff };
+enum { CLAIM_LEAD_STEPS = 8, MAILBOX_BYTES = 16, COUNTER_MAX = 0xffff };
 
 /* The maps have rank 3: the contiguous dimension, the other, and the batch. */
 struct operand_maps {
