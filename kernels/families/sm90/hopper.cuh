@@ -56,8 +56,8 @@ INLINE void cluster_sync()
     asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
-// The two halves of a sync that orders no memory, but for barriers that were fenced after their initialisation.
-// It saves cluster_sync's fence, which takes a round trip to L2.
+// The two halves of a sync that orders no memory, but for barriers that were fenced after their
+// initialisation. It saves cluster_sync's fence, which takes a round trip to L2.
 INLINE void cluster_announce()
 {
     asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
@@ -73,13 +73,15 @@ INLINE void cluster_await_peers()
 INLINE void send_chunk(u32 to, uint4 bits, u32 barrier)
 {
 #if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201
-#define SEND_CHUNK "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];"
+#define SEND_CHUNK \
+    "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];"
 #else
-#define SEND_CHUNK                                                            \
+#define SEND_CHUNK                                                             \
     "st.shared::cluster.v4.b32 [%0], {%1, %2, %3, %4}; fence.acq_rel.cluster;" \
     "mbarrier.complete_tx.relaxed.cluster.shared::cluster.b64 [%5], 16;"
 #endif
-    asm volatile(SEND_CHUNK ::"r"(to), "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w), "r"(barrier) : "memory");
+    asm volatile(SEND_CHUNK ::"r"(to), "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w), "r"(barrier)
+                 : "memory");
 }
 
 INLINE void prefetch_map(const encoded_map &map)

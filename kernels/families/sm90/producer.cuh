@@ -12,6 +12,13 @@ constexpr int MAPPED = sizeof(STORED) == 16 ? 2 : 1; // tensor maps have no 16-b
 // loads keep them from arriving on its barriers a lap early.
 constexpr bool TRIMS = CLUSTER_M == 1 || CLUSTER_N == 1;
 
+// Where a block's loads of one tile begin.
+struct Source {
+    const encoded_map *map;
+    int row, batch;
+    bool read_once;
+};
+
 // Loads one operand's tiles. Each of the `sharers` blocks that need a tile loads a piece of it for all of
 // them. The tiles of groups of rows, and the halves of gated.cuh, start anywhere, and so fit no edge map.
 template <bool k_major, int rows, int sharers, bool is_b> struct Loader {
@@ -39,29 +46,36 @@ template <bool k_major, int rows, int sharers, bool is_b> struct Loader {
         return (inside + GRAIN - 1) / GRAIN * GRAIN * PARTS * LINE_BYTES;
     }
 
-    // Where groups cut k, `batch` and `step` are the start and the line of a k_window.
-    template <bool only_to_l2> METHOD void load(u32 to, u32 barrier, int batch, int row, int step) const
+    METHOD Source source(int batch, int row) const
+    {
+        const int first = k_major && HALVES == 1 ? row + piece * PIECE_LINES : row;
+        const bool at_edge =
+            MAY_BE_SHORT ? all_rows < rows : TRIMS && k_major && first + PIECE_LINES > all_rows;
+        return {at_edge ? &maps.edge : &maps.whole, first, batch, read_once};
+    }
+
+    // Where groups cut k, the source's batch and `step` are the start and the line of a k_window.
+    template <bool only_to_l2> METHOD void load(u32 to, u32 barrier, Source from, int step) const
     {
         const int line = piece * PIECE_LINES, k = GROUPS_K ? step : step * TILE_K;
         constexpr int PER_HALF = BOXES / HALVES;
 #pragma unroll UNROLLED
         for (int i = 0; i < BOXES; i++) {
-            const int box_row = k_major ? line : TILE_K * (HALVES > 1 ? i % PER_HALF : i);
-            const int first = HALVES > 1 ? (row + i / PER_HALF * all_rows) / 2 + box_row : row + box_row;
-            if (TRIMS && first >= all_rows)
+            const int first = HALVES > 1 ? (from.row + i / PER_HALF * all_rows) / 2 +
+                                               (k_major ? line : i % PER_HALF * TILE_K)
+                                         : from.row + (k_major ? 0 : i * TILE_K);
+            const bool may_be_outside = TRIMS && (MULTICAST > 1 || (!k_major && i > 0));
+            if (may_be_outside && first >= all_rows)
                 break;
-            const encoded_map &map = MAY_BE_SHORT ? (all_rows < rows ? maps.edge : maps.whole)
-                                     : TRIMS && k_major && first + PIECE_LINES > all_rows ? maps.edge
-                                                                                          : maps.whole;
-            const Box box = k_major ? Box{k * MAPPED, first, batch + (HALVES > 1 ? 0 : i)}
-                                    : Box{first * MAPPED, k + line, batch};
+            const Box box = k_major ? Box{k * MAPPED, first, from.batch + (HALVES > 1 ? 0 : i)}
+                                    : Box{first * MAPPED, k + line, from.batch};
             const u32 at = to + (i * BOX_LINES + line) * LINE_BYTES;
             if (only_to_l2)
-                prefetch_box(map, box);
+                prefetch_box(*from.map, box);
             else if (sharers > 1)
-                multicast_box(map, box, at, barrier, read_once, blocks);
+                multicast_box(*from.map, box, at, barrier, from.read_once, blocks);
             else
-                load_box(map, box, at, barrier, read_once);
+                load_box(*from.map, box, at, barrier, from.read_once);
         }
     }
 
@@ -85,71 +99,101 @@ struct Producer {
     Tiles &tiles;
     const Ring start;
     const XLoader x{p.x, p.gemm.x_rows, tiles.rank_n, u16(ROW_OF_BLOCKS << tiles.rank_m), p.x_read_once};
-    const YLoader y{
-        p.y, p.gemm.y_rows, tiles.rank_m, u16(COLUMN_OF_BLOCKS << tiles.rank_n * CLUSTER_M), p.y_read_once};
+    const YLoader y{p.y, p.gemm.y_rows, tiles.rank_m, u16(COLUMN_OF_BLOCKS << tiles.rank_n * CLUSTER_M),
+                    p.y_read_once};
 
-    METHOD void expect(const Ring &to) const
+    // What is the same for all steps of a tile. One thread's instructions limit how fast small tiles arrive,
+    // so a step must not work this out again.
+    struct Feed {
+        Source x, y;
+        u32 bytes, trigger_step;
+
+        // Or the compiler would, to save registers.
+        METHOD void pin()
+        {
+            asm volatile(""
+                         : "+l"(x.map), "+r"(x.row), "+r"(x.batch), "+l"(y.map), "+r"(y.row), "+r"(y.batch),
+                           "+r"(bytes), "+r"(trigger_step));
+        }
+    };
+
+    METHOD Feed feed() const
     {
-        barrier_expect(to.full(), x.bytes(tiles.row()) + y.bytes(tiles.column()));
+        return {x.source(tiles.now.batch * p.gemm.x_batch_step, tiles.row()),
+                y.source(tiles.now.batch * p.gemm.y_batch_step, tiles.column()),
+                x.bytes(tiles.row()) + y.bytes(tiles.column()), tiles.now.step_end - p.trigger_steps};
     }
 
     template <bool only_to_l2 = false>
-    METHOD void load(const Ring &to, u32 step, bool load_x, bool load_y) const
+    METHOD void load(Feed feed, const Ring &to, u32 step, bool load_x, bool load_y) const
     {
 #if GROUPED
         if (GROUPS_K) {
             const k_window window = k_window_of(tiles.first + step * TILE_K, tiles.end, TILE_K);
-            x.load<false>(to.memory(), to.full(), window.start, tiles.row(), window.line);
-            y.load<false>(to.memory() + X_BYTES, to.full(), window.start, tiles.column(), window.line);
-            return;
+            feed.x.batch = feed.y.batch = window.start;
+            step = window.line;
         }
 #endif
         if (load_x)
-            x.load<only_to_l2>(to.memory(), to.full(), tiles.now.batch * p.gemm.x_batch_step, tiles.row(),
-                               step);
+            x.load<only_to_l2>(to.memory(), to.full(), feed.x, step);
         if (load_y)
-            y.load<only_to_l2>(to.memory() + PARTS * X_BYTES, to.full(),
-                               tiles.now.batch * p.gemm.y_batch_step, tiles.column(), step);
+            y.load<only_to_l2>(to.memory() + PARTS * X_BYTES, to.full(), feed.y, step);
     }
 
     // While the previous kernel still runs, starts a constant operand into the first stages.
     METHOD void begin(u32 early) const
     {
+        const Feed first = feed();
         Ring ring = start;
 #pragma unroll 1
         for (u32 i = 0; i < early; i++, ring.advance()) {
-            expect(ring);
-            load(ring, tiles.now.step_begin + i, p.early == EARLY_X, p.early == EARLY_Y);
+            barrier_expect(ring.full(), first.bytes);
+            load(first, ring, tiles.now.step_begin + i, p.early == EARLY_X, p.early == EARLY_Y);
         }
         if (tiles.more && !GROUPED)
-            prefetch(early);
+            prefetch(first, early);
     }
 
     // Blocks that share an operand take a step of it each: more requests would only delay the first loads.
-    METHOD void prefetch(u32 early) const
+    METHOD void prefetch(const Feed &feed, u32 early) const
     {
         const u32 first = tiles.now.step_begin, warmed = min(tiles.steps(), p.warmed_steps);
         if (tiles.now.column < warmed)
-            load<true>(start, first + tiles.now.column, true, false);
+            load<true>(feed, start, first + tiles.now.column, true, false);
         if (tiles.now.row < warmed)
-            load<true>(start, first + tiles.now.row, false, true);
+            load<true>(feed, start, first + tiles.now.row, false, true);
 #pragma unroll 1
         for (u32 i = early; i < min(tiles.steps(), early + p.prefetched_steps); i++)
-            load<true>(start, first + i, p.x_read_once, p.y_read_once);
+            load<true>(feed, start, first + i, p.x_read_once, p.y_read_once);
     }
 
-    METHOD void load_steps(Ring &ring, u32 &step, u32 end) const
+    template <bool x_read_once, bool y_read_once>
+    METHOD void load_steps(Feed feed, Ring &ring, u32 &step, u32 end) const
     {
+        feed.x.read_once = x_read_once, feed.y.read_once = y_read_once;
 #pragma unroll 1
         for (; step < end; step++, ring.advance()) {
             barrier_wait(ring.empty(), ring.parity ^ 1);
             if (DOUBLE) // ordinary loads read the stage, and TMA writes it through the async proxy
                 asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-            expect(ring);
-            load(ring, step, true, true);
-            if (step + p.trigger_steps == tiles.now.step_end)
+            barrier_expect(ring.full(), feed.bytes);
+            load(feed, ring, step, true, true);
+            if (step == feed.trigger_step)
                 trigger_next_kernel();
         }
+    }
+
+    // Each choice of cache hints has a loop of its own, with no branch in it.
+    METHOD void load_steps(const Feed &feed, Ring &ring, u32 &step, u32 end) const
+    {
+        if (x.read_once && y.read_once)
+            load_steps<true, true>(feed, ring, step, end);
+        else if (x.read_once)
+            load_steps<true, false>(feed, ring, step, end);
+        else if (y.read_once)
+            load_steps<false, true>(feed, ring, step, end);
+        else
+            load_steps<false, false>(feed, ring, step, end);
     }
 
     METHOD void run(u32 early) const
@@ -157,13 +201,15 @@ struct Producer {
         Ring ring = start;
 #pragma unroll 1
         for (u32 i = 0; i < early; i++, ring.advance())
-            load(ring, tiles.now.step_begin++, p.early != EARLY_X, p.early != EARLY_Y);
+            load(feed(), ring, tiles.now.step_begin++, p.early != EARLY_X, p.early != EARLY_Y);
         for (; tiles.more; tiles.next()) {
+            Feed now = feed();
+            now.pin();
             // A claim interrupts the tile's loads twice, so that a step has no test for it.
             u32 left = tiles.successor_is_claimed(p) && tiles.rank == 0 ? CLAIM_LEAD_STEPS : 0, claimed = 0;
 #pragma unroll 1
             for (u32 step = tiles.now.step_begin;; left -= CLAIM_LEAD_STEPS / 2) {
-                load_steps(ring, step, tiles.now.step_end - left);
+                load_steps(now, ring, step, tiles.now.step_end - left);
                 if (!left)
                     break;
                 if (left == CLAIM_LEAD_STEPS)

@@ -18,21 +18,19 @@ INLINE void prefetch_maps(const sm90_params &p)
         prefetch_map(p.out_map);
 }
 
-// For a whole warp, of which a lane takes a stage.
-INLINE void prepare_barriers(const sm90_params &p, Ring ring)
+// For one thread. Lanes that took a stage each would take turns, with a fence for each.
+INLINE void prepare_barriers(const sm90_params &p, const Ring &ring)
 {
-    ring.stage = threadIdx.x % 32;
-    if (ring.stage < STAGES) {
-        barrier_init(ring.full(), 1);
-        barrier_init(ring.empty(), TEAM_WARPS * PEERS);
+    for (int stage = 0; stage < STAGES; stage++) {
+        barrier_init(ring.full() + 8 * stage, 1);
+        barrier_init(ring.empty() + 8 * stage, TEAM_WARPS * PEERS);
     }
-    if (SPLIT > 1 && ring.stage == 0)
+    if (SPLIT > 1)
         barrier_init(ring.mailbox(), TEAM_WARPS);
-    if (MAY_CLAIM && ring.stage == 0) {
+    if (MAY_CLAIM)
         asm volatile("st.shared.v4.u32 [%0], {0, 0, 0, 0};" ::"r"(ring.mailbox()) : "memory");
-        if (CLUSTER > 1 && p.claiming) // another block will write there
-            asm volatile("fence.acq_rel.cluster;" ::: "memory");
-    }
+    if (MAY_CLAIM && CLUSTER > 1 && p.claiming) // another block will write there
+        asm volatile("fence.acq_rel.cluster;" ::: "memory");
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
@@ -51,7 +49,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     }
     if (warp == 0 && elected())
         prefetch_maps(p);
-    if (produces)
+    if (produces && elected())
         prepare_barriers(p, ring);
     __syncthreads();
     if (CLUSTER > 1)
