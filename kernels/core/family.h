@@ -35,7 +35,7 @@ struct kernel_spec {
     int blocks_per_sm;
     bool stream_k;
     bool triangle; /* its schedule leaves out the tiles beyond the diagonal */
-    bool widens;   /* fp8 becomes f16 in registers, rather than by a repack */
+    bool widens;   /* in registers, fp8 becomes f16, or packed codes become A's type with no scaling */
     bool pingpong; /* two warpgroups take tiles in turn: one multiplies while the other stores */
     bool direct;   /* results go from registers to any strides, not through shared memory to rows */
     /* If set, what spec_narrow_type gives. By way of s8, this kernel computes only the tiles that the guard

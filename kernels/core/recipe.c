@@ -36,7 +36,8 @@ static void define_tile(struct kernel_recipe *recipe, const struct kernel_spec *
                         const struct geometry *g)
 {
     define_word(recipe, "STORED", dtype_name(g->stored));
-    define_word(recipe, "MMA_TYPE", spec->tf32 ? "tf32" : dtype_name(spec->widens ? GEMMD_F16 : g->stored));
+    const gemmd_type multiplied = spec->widens && !spec->weights ? GEMMD_F16 : g->stored;
+    define_word(recipe, "MMA_TYPE", spec->tf32 ? "tf32" : dtype_name(multiplied));
     define_number(recipe, "TILE_M", spec->tile_m);
     define_number(recipe, "TILE_N", spec->tile_n);
     define_number(recipe, "TILE_K", g->tile_k);

@@ -62,14 +62,14 @@ def make_weight(kind, n, k):
     else:
         rows = random_bf16(PERIOD, k).cpu()
         pack = partial(gemmd.quantize, method=kind)
-    return pack(rows.repeat(n // PERIOD, 1)), pack(rows).dequantize("bfloat16").cuda()
+    return pack(rows.repeat(n // PERIOD, 1)), pack(rows).dequantize().cuda()
 
 
 def verify(x, weight, values, in_fp8):
     found = gemmd.linear(x, weight).float().unflatten(1, (-1, PERIOD))
-    x, values = x.float(), values.float()
+    x = x.float()
     wanted = (x @ values.T)[:, None]
-    noise = (x.square() @ values.square().T).sqrt()[:, None] * (0.25 if in_fp8 else 0.002)
+    noise = (x.square() @ values.square().T).sqrt()[:, None] * (0.25 if in_fp8 else 0.012)  # six deviations
     assert ((found - wanted).abs() <= 2**-8 * wanted.abs() + noise).all(), (
         f"a wrong product from {gemmd.last_report()}"
     )

@@ -166,7 +166,7 @@ static double x_at(const struct product *p, int64_t batch, int64_t row, int k)
     struct packed_weight packed = p->packed;
     float value;
     packed.data += batch * p->params.x.batch_stride * dtype_bytes(packed.type);
-    unpack_part(&packed, row, 1, k, 1, p->spec->input, &value);
+    unpack_part(&packed, row, 1, k, 1, p->spec->widens ? GEMMD_F32 : p->spec->input, &value);
     return value;
 }
 

@@ -18,6 +18,7 @@ struct product {
     struct geometry geometry;
     struct matrix x, y;
     struct packed_weight packed_x, packed_y; /* instead of x and y, where they have a type */
+    gemmd_type rounding;                     /* of packed_x */
     struct epilogue epilogue;
     int64_t tile_rows, tile_columns, step_k;
     bool triangle;
@@ -117,7 +118,7 @@ static void compute_block(const struct product *p, const struct work *work, stru
     for (int64_t i = k.first; i < k.first + k.count; i += BLOCK) {
         const struct range part = clip(i, BLOCK, k.first + k.count);
         if (p->packed_x.type)
-            load_packed(&x, p->packed_x, batch * p->params.x.batch_stride, p->y.type, rows, part);
+            load_packed(&x, p->packed_x, batch * p->params.x.batch_stride, p->rounding, rows, part);
         else
             load(&x, &p->x, batch * p->params.x_batch_step, p->geometry.parts, p->params.x_conjugate, rows,
                  part);
@@ -230,7 +231,8 @@ static CUresult bind_quantized(const struct run *run, const struct sm90_params *
 {
     const struct gemm_params *gemm = &p->params;
     CHECK(bind_packed(run, gemm->x, (struct shape){batches, gemm->x_rows, gemm->k}, &p->packed_x));
-    if (!run->spec.swapped) { /* both are packed, and their values are not rounded again */
+    p->rounding = run->spec.swapped && !run->spec.widens ? run->spec.input : GEMMD_F32;
+    if (!run->spec.swapped) { /* both are packed */
         p->y = (struct matrix){.type = GEMMD_F32, .shape = {batches, gemm->y_rows, gemm->k}};
         return bind_packed(run, gemm->y, p->y.shape, &p->packed_y);
     }

@@ -76,9 +76,10 @@ def test_older_targets_are_right(check, hopper, older):
     assert not any(family.startswith("sm90") for family in families)
 
 
-def test_memcheck_is_clean_on_a_sample(cubins):
+@pytest.mark.parametrize("cases", [("--every=2", "sample"), ("--every=3", "--largest=12", "forms", "packed")])
+def test_memcheck_is_clean_on_a_sample(cubins, cases):
     sanitizer = [require_program("compute-sanitizer"), "--target-processes=all", "--error-exitcode=1"]
-    sample = ["--no-guards", "--patience=120", "--largest=50", "--every=2", "sample"]
+    sample = ["--no-guards", "--patience=120", "--largest=50", *cases]
     # The driver is asked about cluster sizes that it refuses, which is no fault.
     command = [
         *sanitizer,

@@ -43,7 +43,12 @@ def test_each_kind_of_form_multiplies_as_its_dequantised_copy():
         blocks = RNG.integers(0, 256, (203, 2 * size), np.uint8)
         blocks[:, 1::2] &= 0x9F  # every f16 in them is then small
         weights.append(QuantizedWeight.from_gguf(blocks, name))
-    side_by_side(lambda weight: assert_product(gemmd.linear(x, weight), x, weight.dequantize()), weights)
+
+    def check(weight):
+        assert_product(gemmd.linear(x, weight), x, weight.dequantize())
+        assert_product(gemmd.matmul(x, weight.T, precision="strict"), x, weight.dequantize(), strict=True)
+
+    side_by_side(check, weights)
 
 
 def test_many_rows_by_fp8_blocks_are_within_the_rounding_of_e4m3():
@@ -54,7 +59,7 @@ def test_many_rows_by_fp8_blocks_are_within_the_rounding_of_e4m3():
     )
     found, wanted = gemmd.linear(x, weight).astype("f4"), x.astype("f4") @ values.T
     assert np.linalg.norm(found - wanted) < 0.04 * np.linalg.norm(wanted)
-    assert_product(gemmd.matmul(x, weight.T, precision="strict"), x, values)
+    assert_product(gemmd.matmul(x, weight.T, precision="strict"), x, values, strict=True)
 
 
 def test_a_layer_follows_its_input_in_a_graph():

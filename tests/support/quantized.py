@@ -62,9 +62,14 @@ def gguf_blocks(name, n, k, seed=0):
     return blocks, gguf.dequantize(blocks, type)
 
 
-def assert_product(found, x, weight, bias=0):
-    """Within the rounding of the result and of f32 sums, given the weight rounded to x's type."""
-    x, weight, step = x.astype("f8"), weight.astype(x.dtype).astype("f8"), float(ml_dtypes.finfo(x.dtype).eps)
-    wanted = x @ weight.T + bias
-    bound = step * abs(wanted) + x.shape[-1] * 2.0**-23 * (abs(x) @ abs(weight.T)) + 2.0**-24
-    assert found.shape == wanted.shape and np.all(abs(found.astype("f8") - wanted) <= bound)
+def assert_product(found, x, weight, bias=0, *, strict=False):
+    """Within the rounding of the result and of f32 sums. The weight is rounded to x's type, or, unless the
+    precision was strict, perhaps not at all."""
+    step, terms = float(ml_dtypes.finfo(x.dtype).eps), x.astype("f8")
+
+    def fits(values):
+        wanted = terms @ values.T + bias
+        bound = step * abs(wanted) + x.shape[-1] * 2.0**-23 * (abs(terms) @ abs(values.T)) + 2.0**-24
+        return found.shape == wanted.shape and np.all(abs(found.astype("f8") - wanted) <= bound)
+
+    assert fits(weight.astype(x.dtype).astype("f8")) or (not strict and fits(weight.astype("f8")))

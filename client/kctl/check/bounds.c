@@ -57,8 +57,11 @@ struct error_model error_model_of(const struct product *product)
         model.summation = floor((double)problem->k / S8_EXACT_DEPTH) * model.step;
     if (tf32)
         model.summation += 0x1p-9;
-    if (rounds_a) /* and the weight is then not rounded to A's type */
-        model.summation += roundings[GEMMD_E4M3].relative + roundings[input].relative;
+    if (rounds_a)
+        model.summation += roundings[GEMMD_E4M3].relative;
+    /* The reference rounds each weight to A's type, which some kernels skip. */
+    if (dtype_is_packed(problem->operands[OPERAND_B].type) && problem->precision != GEMMD_PRECISION_STRICT)
+        model.summation += roundings[input].relative;
     /* Hopper keeps about 13 bits of such sums over each 128 k. At worst one large term drowns the other 127.
      */
     if (fp8)

@@ -7,7 +7,7 @@ constexpr int PANEL_ROWS = 64, STEP_FRAGMENTS = 8; // a fragment has 16 inputs
 constexpr int MATRIX_BYTES = 128, BAND_BYTES = STEP_FRAGMENTS * MATRIX_BYTES;
 
 // A word for each fragment and each of a lane's two rows. `thread` counts within the four warps of a panel.
-INLINE void load_byte_codes(u32 block, int thread, u32 *words)
+INLINE void load_byte_codes(u32 block, u32 thread, u32 *words)
 {
     const u32 band = thread / 32 * 2 + thread / 8 % 2;
     const u32 row = block + band * BAND_BYTES + thread / 16 % 2 * MATRIX_BYTES + thread % 8 * 16;

@@ -34,15 +34,23 @@ INLINE void multiply_tile(Ring &ring, int warp, u32 steps, f32 (&sums)[SUMS])
 #pragma unroll
         for (int i = 0; i < PANELS; i++)
             strips[i].load(ring.x() + (warp / 4 * PANELS + i) * BLOCK_BYTES, threadIdx.x % 128);
+        const bool folds = MAY_FOLD && strips[0].can_fold() && (PANELS == 1 || strips[PANELS - 1].can_fold());
         const u64 y = first_y + ring.stage * (Y_BYTES / 16);
 #pragma unroll
         for (int first = 0; first < STEP_FRAGMENTS; first += BATCH_FRAGMENTS) {
             u32 x[BATCH_FRAGMENTS * PANELS][4];
+            if (__builtin_expect(folds, true)) {
 #pragma unroll
-            for (int i = 0; i < BATCH_FRAGMENTS * PANELS; i++) {
-                strips[i % PANELS].decode(first + i / PANELS, x[i]);
-                pin(x[i]);
+                for (int i = 0; i < BATCH_FRAGMENTS * PANELS; i++)
+                    strips[i % PANELS].decode_folded(first + i / PANELS, x[i]);
+            } else {
+#pragma unroll
+                for (int i = 0; i < BATCH_FRAGMENTS * PANELS; i++)
+                    strips[i % PANELS].decode(first + i / PANELS, x[i]);
             }
+#pragma unroll
+            for (int i = 0; i < BATCH_FRAGMENTS * PANELS; i++)
+                pin(x[i]);
             wgmma_begin();
 #pragma unroll
             for (int i = 0; i < BATCH_FRAGMENTS * PANELS; i++) {
@@ -61,32 +69,4 @@ INLINE void multiply_tile(Ring &ring, int warp, u32 steps, f32 (&sums)[SUMS])
     wgmma_wait<0>();
     pin(sums);
     release(previous);
-}
-
-// Split-K. Each block leaves its sums where its stages were. The cluster's warps then take the fragments in
-// turn, and add each one's parts in order of k.
-INLINE void finish_in_cluster(const epilogue_params &p, u32 memory, const work &work, int warp,
-                              const f32 *sums)
-{
-    constexpr int FRAGMENTS = MATH_WARPS * SUMS / 4;
-    float4 *mine = static_cast<float4 *>(__cvta_shared_to_generic(memory)) + threadIdx.x % 32;
-    asm volatile("bar.sync 1, %0;" ::"n"(32 * MATH_WARPS) : "memory");
-#pragma unroll
-    for (int i = 0; i < SUMS / 4; i++)
-        mine[(i * MATH_WARPS + warp) * 32] = {sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]};
-    cluster_sync();
-#pragma unroll 2
-    for (int i = warp * SPLIT + Tiles::rank(); i < FRAGMENTS; i += MATH_WARPS * SPLIT) {
-        float4 parts[SPLIT];
-#pragma unroll
-        for (int rank = 0; rank < SPLIT; rank++)
-            asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
-                         : "=f"(parts[rank].x), "=f"(parts[rank].y), "=f"(parts[rank].z), "=f"(parts[rank].w)
-                         : "r"(in_block(shared_address(mine + 32 * i), rank)));
-        f32 total[4] = {parts[0].x, parts[0].y, parts[0].z, parts[0].w};
-#pragma unroll
-        for (int rank = 1; rank < SPLIT; rank++)
-            add_to(total, parts[rank]);
-        store_results<1>(p, total, place_of(work, i % MATH_WARPS, i / MATH_WARPS));
-    }
 }

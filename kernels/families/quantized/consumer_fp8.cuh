@@ -93,15 +93,30 @@ INLINE void store_square(const epilogue_params &p, const f32 *sums, Place at, co
     }
 }
 
-INLINE void store_tile(const epilogue_params &p, const Tiles &tiles, int warp, const f32 *sums)
+// `count` squares side by side, from a warp's `first`.
+template <int count>
+INLINE void store_squares(const epilogue_params &p, const work &work, int warp, int first, const f32 *sums)
 {
-    const work &work = tiles.now;
-    const Place corner = {work.output, int(work.row) * TILE_M + 16 * warp, int(work.column) * TILE_N};
+    const Place corner = {work.output, int(work.row) * TILE_M + 16 * warp,
+                          int(work.column) * TILE_N + 16 * first};
     const int row = corner.row + threadIdx.x % 32 / 4 * 2, column = corner.column + threadIdx.x % 4 * 4;
     const Terms of_row[2] = {widen_terms(load_terms<true>(p, work.output, row)),
                              widen_terms(load_terms<true>(p, work.output, row + 1))};
-    const bool whole = takes_vectors(p, corner, 16, TILE_N, sizeof(FourResults));
+    const bool whole = takes_vectors(p, corner, 16, 16 * count, sizeof(FourResults));
 #pragma unroll
-    for (int i = 0; i < TILE_N / 16; i++)
+    for (int i = 0; i < count; i++)
         store_square(p, sums + 8 * i, {work.output, row, column + 16 * i}, of_row, whole);
+}
+
+// What split-K adds and stores at a time: a square.
+constexpr int PIECE_SUMS = 8;
+
+INLINE void store_piece(const epilogue_params &p, const work &work, int warp, int piece, const f32 *sums)
+{
+    store_squares<1>(p, work, warp, piece, sums);
+}
+
+INLINE void store_tile(const epilogue_params &p, const Tiles &tiles, int warp, const f32 *sums)
+{
+    store_squares<TILE_N / 16>(p, tiles.now, warp, 0, sums);
 }

@@ -13,6 +13,10 @@ COST(PACKED_MEMORY_SHARE, 0.94);  /* of its nominal rate that memory delivers */
 COST(PACKED_L2_BYTES, 57.28);     /* that an SM receives in a clock, when all are loading */
 COST(PACKED_DECODE_PAIRS, 18.48); /* clocks for a fragment that is scaled in 16 bits */
 COST(PACKED_DECODE_F32, 35.98);   /* and for one that is scaled in f32 */
+COST(PACKED_WIDEN, 14);           /* and for one that is not scaled */
+COST(PACKED_WIDEN_FLOATS, 8);     /* clocks more where its codes are floating-point */
+COST(PACKED_WIDEN_SPAN, 5);       /* clocks to scale 8 columns of sums */
+COST(PACKED_WIDEN_COLUMNS, 2.5);  /* clocks to load and multiply 8 columns, for each fragment */
 COST(PACKED_STEP, 45.44);         /* clocks of a team's step beside its fragments */
 COST(PACKED_COPYING_STEP, 113.4); /* the same where the team also issues the loads */
 COST(PACKED_LONE_TEAM, 0.8125);   /* share more for one team alone on an SM, whose waits nothing hides */
@@ -32,13 +36,14 @@ COST(PACKED_QUANTIZE, 2);            /* microseconds: the launch that quantises 
 COST(FP8_BLOCK_TENSOR, 1.1); /* the tensor cores' time, over that at their peak */
 COST(FP8_BLOCK_STEP, 270);   /* clocks of a step beside that */
 
-/* As decode.cuh decides. */
-static bool scales_in_pairs(const struct kernel_spec *spec)
+/* Offsets load and multiply about twice. */
+static double widening_clocks(const struct kernel_spec *spec)
 {
     const struct packed_form form = dtype_packed_form(spec->weights);
-    if (form.shift == PACKED_OFFSETS || form.scale == PACKED_F32 || form.scale == PACKED_TWO_LEVEL)
-        return false;
-    return spec->input == GEMMD_F16 ? form.scale == PACKED_F16 : packed_code_bits(form) == 4;
+    const bool floats = form.code == PACKED_E4M3 || form.code == PACKED_E2M1;
+    const double columns = (1 + (form.shift == PACKED_OFFSETS)) * K(PACKED_WIDEN_COLUMNS) +
+                           K(PACKED_WIDEN_SPAN) * 16 / (double)smaller(form.group, 64);
+    return K(PACKED_WIDEN) + floats * K(PACKED_WIDEN_FLOATS) + spec->tile_n / 8.0 * columns;
 }
 
 /* Clocks that one block's step keeps its SM busy. */
@@ -50,10 +55,11 @@ static double step_clocks(const struct arrangement *a, double resident_blocks)
     const double peak = fragments * a->spec.tile_n / 2 * gpu_slowdowns(a->gpu).mma_f16;
     if (quantizes_a(g))
         return peak / 2 * K(FP8_BLOCK_TENSOR) + K(FP8_BLOCK_STEP);
-    const double decode =
-        fragments * (scales_in_pairs(&a->spec) ? K(PACKED_DECODE_PAIRS) : K(PACKED_DECODE_F32)) +
-        peak * K(PACKED_CONTENTION);
-    const double tensor = peak * (uses_wgmma(g) ? K(PACKED_TENSOR) : K(PACKED_MMA_SYNC));
+    const double fragment = a->spec.widens              ? widening_clocks(&a->spec)
+                            : scales_in_pairs(&a->spec) ? K(PACKED_DECODE_PAIRS)
+                                                        : K(PACKED_DECODE_F32);
+    const double decode = fragments * fragment + peak * K(PACKED_CONTENTION);
+    const double tensor = peak * (uses_wgmma(g) && !a->spec.widens ? K(PACKED_TENSOR) : K(PACKED_MMA_SYNC));
     return overlap(tensor,
                    lone * (decode + teams * (uses_wgmma(g) ? K(PACKED_STEP) : K(PACKED_COPYING_STEP))));
 }

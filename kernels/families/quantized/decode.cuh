@@ -1,10 +1,11 @@
 // Turns 16 rows of a packed block in shared memory into the register operand of mma.sync or wgmma.
-// proto/ops/packed.h gives the layout, and the one rounding that every path here must reproduce.
+// proto/ops/packed.h gives the layout, and the one rounding that every path to a weight must reproduce.
 //
 // A pair of codes first becomes a pair of exact 16-bit numbers, with no conversion instruction: the code is
 // written into the mantissa of a constant, which is then subtracted. Where one 16-bit multiply by the scale
-// rounds as the definition does, that finishes the pair. Other forms are scaled in f32.
-// Defines: STORED, CODE, SCALE, SHIFT, GROUP, SCALES_START, SHIFTS_START, FACTORS_START.
+// rounds as the definition does, that finishes the pair. Other forms are scaled in f32. With WIDENS the
+// numbers themselves are the operand, and mma_step.cuh scales their sums.
+// Defines: STORED, WIDENS, CODE, SCALE, SHIFT, GROUP, SCALES_START, SHIFTS_START, FACTORS_START.
 #pragma once
 #include "kernels/families/quantized/block.cuh"
 
@@ -20,14 +21,23 @@ constexpr bool HAS_OFFSETS = SHIFTS == ShiftKind::offsets;
 constexpr bool TO_BF16 = is_same<STORED, bf16>;
 
 // An f16 scale is the sum of two bf16 parts, and 4 bits times the lower part is exact.
-constexpr bool SPLITS_SCALE = TO_BF16 && CODES == CodeKind::int4 && SCALES == ScaleKind::f16 && !HAS_OFFSETS;
+constexpr bool SPLITS_SCALE =
+    !WIDENS && TO_BF16 && CODES == CodeKind::int4 && SCALES == ScaleKind::f16 && !HAS_OFFSETS;
 constexpr bool SCALES_PAIRS =
-    !HAS_OFFSETS &&
+    !WIDENS && !HAS_OFFSETS &&
     (TO_BF16 ? SPLITS_SCALE || (NIBBLES && (SCALES == ScaleKind::bf16 || SCALES == ScaleKind::e8m0))
              : CODES != CodeKind::e2m1 && SCALES == ScaleKind::f16);
 // A bare code is a subnormal f16. A scale that cannot overflow takes the missing power of two instead.
-constexpr bool BARE_CODES = HAS_OFFSETS && (SCALES == ScaleKind::f16 || SCALES == ScaleKind::two_level);
-using Number = Either<CODES == CodeKind::e2m1 || (TO_BF16 && SCALES_PAIRS), bf16, f16>::Type;
+constexpr bool BARE_CODES =
+    !WIDENS && HAS_OFFSETS && (SCALES == ScaleKind::f16 || SCALES == ScaleKind::two_level);
+constexpr bool INTEGERS = CODES == CodeKind::int4 || CODES == CodeKind::int8;
+using Number =
+    Either<CODES == CodeKind::e2m1 || (TO_BF16 && INTEGERS && (SCALES_PAIRS || WIDENS)), bf16, f16>::Type;
+// MXFP4's scale times 2^126 is a bf16 if the scale is below 2, as nearly all are. One multiply then suffices.
+constexpr bool MAY_FOLD = SCALES_PAIRS && CODES == CodeKind::e2m1 && SCALES == ScaleKind::e8m0;
+// Where small groups' scales take several instructions, the four lanes that share a row take its groups in
+// turn, and shuffle the results.
+constexpr bool TAKES_TURNS = SCALES == ScaleKind::two_level || (WIDENS && GROUP <= 32);
 
 INLINE constexpr u32 both(u32 half)
 {
@@ -69,7 +79,9 @@ INLINE u32 e4m3_pair(u32 word, int upper)
 {
 #if __CUDA_ARCH__ >= 900
     u32 pair;
-    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(word >> 16 * upper)));
+    u16 halves[2]; // a shift would cost an instruction, but the conversion reads either half
+    asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(word));
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(halves[upper]));
     return pair;
 #else
     // Read as f16, the same bits are 2^8 too small. Only a NaN carries into the exponent's top bit.
@@ -79,11 +91,12 @@ INLINE u32 e4m3_pair(u32 word, int upper)
 #endif
 }
 
-// The multiply puts one copy of each code under bf16's sign and one across the exponent's lowest bits.
-INLINE u32 e2m1_pair(u32 word, int odd_row)
+// The multiply puts one copy of each code under bf16's sign and one across the exponent's lowest bits. The
+// result is 2^126 too small.
+INLINE u32 tiny_e2m1_pair(u32 word, int odd_row)
 {
     const u32 spread = odd_row ? (word & both(0x00f0)) * 0x104 : (word & both(0x000f)) * 0x1040;
-    return multiply_pairs<bf16>(spread & both(0x81c0), both(0x7e80)); // 2^126
+    return spread & both(0x81c0);
 }
 
 // One lane's share of 16 rows of a block: two neighbouring rows, and four inputs of every 16.
@@ -95,8 +108,7 @@ struct Strip {
     // Of the current group, for each row.
     u32 negated_zero[2], scale_pair[2], low_scale_pair[2];
     f32 scale[2], offset[2];
-    // Two levels cost a conversion and a multiply, so the four lanes that share a row take its groups in
-    // turn.
+    // Of this lane's turns.
     static constexpr int GROUPS = 16 * STEP_FRAGMENTS / GROUP, TURNS = (GROUPS + 3) / 4;
     f32 own_scales[TURNS][2], own_offsets[TURNS][2];
 
@@ -105,23 +117,21 @@ struct Strip {
     {
         return CODES == CodeKind::int4 ? 4 * row : 0;
     }
-    // bf16's mantissa has no room for it there. But with no carrier the bits mean the code times 2^-129, so
-    // a quarter of the number is within one multiply's reach. The scale takes the other factor of four.
-    INLINE constexpr bool is_quartered(int row)
+    // bf16's mantissa has no room for it there, nor for 8 bits. But with no carrier, the low byte counts
+    // units of 2^-133, and one multiply brings those to 2^-6. The scale takes the rest.
+    INLINE constexpr bool is_shrunk(int row)
     {
-        return code_place(row) && is_same<Number, bf16>;
+        return (code_place(row) || CODES == CodeKind::int8) && is_same<Number, bf16>;
     }
     // The number whose mantissa counts ones from the code's place.
     INLINE constexpr u32 carrier(int row)
     {
-        return both(is_same<Number, f16> ? code_place(row) ? 0x5400 : 0x6400
-                    : is_quartered(row)  ? 0x4200
-                                         : 0x4300);
+        return both(is_same<Number, bf16> ? 0x4300 : code_place(row) ? 0x5400 : 0x6400);
     }
     // What the scale must make up for.
     INLINE constexpr f32 shortfall(int row)
     {
-        return BARE_CODES ? f32(1 << (24 - code_place(row))) : is_quartered(row) ? 4 : 1;
+        return BARE_CODES || is_shrunk(row) ? f32(1 << ((BARE_CODES ? 24 : 6) - code_place(row))) : 1;
     }
 
     // This lane's entry in a table of `size` bytes a row.
@@ -131,7 +141,7 @@ struct Strip {
     }
 
     // `thread` counts within the four warps of a panel.
-    METHOD void load(u32 block_address, int thread)
+    METHOD void load(u32 block_address, u32 thread)
     {
         block = static_cast<const u8 *>(__cvta_shared_to_generic(block_address));
         first_row = thread / 4 * 2;
@@ -144,20 +154,19 @@ struct Strip {
             words[4 * i + 2] = chunk.z, words[4 * i + 3] = chunk.w;
         }
 #pragma unroll
-        for (int i = 0; i < 2 * TURNS && SCALES == ScaleKind::two_level; i++) {
+        for (int i = 0; i < 2 * TURNS && TAKES_TURNS; i++) {
             const int row = i % 2, group = (i / 2 * 4 + thread % 4) % GROUPS;
-            own_scales[i / 2][row] = two_level_value(SCALES_START, group, row, 0) * shortfall(row);
-            own_offsets[i / 2][row] = HAS_OFFSETS ? two_level_value(SHIFTS_START, group, row, 1) : 0;
+            own_scales[i / 2][row] = stored_value(SCALES_START, group, row) * shortfall(row);
+            own_offsets[i / 2][row] = HAS_OFFSETS ? stored_value(SHIFTS_START, group, row) : 0;
         }
     }
 
-    METHOD f32 two_level_value(int table, int group, int row, int factor) const
+    METHOD f32 factor(int table, int row) const
     {
-        return multiply(f32(s32(entry<s8, 1>(table + row, group))),
-                        half_of<f16>(entry<u32, 2>(FACTORS_START, factor), row));
+        return half_of<f16>(entry<u32, 2>(FACTORS_START, table == SHIFTS_START), row);
     }
 
-    // A scale or an offset.
+    // A scale or an offset. With WIDENS, an offset's factor is left for its sums.
     METHOD f32 stored_value(int table, int group, int row) const
     {
         if constexpr (SCALES == ScaleKind::f32)
@@ -169,8 +178,8 @@ struct Strip {
         else if constexpr (SCALES == ScaleKind::e8m0)
             return __uint_as_float(max(u32(entry<u8, 1>(table + row, group)) << 23, 1u << 22));
         else
-            return __shfl_sync(WHOLE_WARP, (table == SCALES_START ? own_scales : own_offsets)[group / 4][row],
-                               group % 4, 4);
+            return multiply(f32(s32(entry<s8, 1>(table + row, group))),
+                            WIDENS && table == SHIFTS_START ? 1 : factor(table, row));
     }
 
     METHOD void enter_group(int group, int row)
@@ -179,11 +188,10 @@ struct Strip {
                          : HAS_OFFSETS              ? 0
                          : NIBBLES                  ? 8
                                                     : 128;
-        negated_zero[row] =
-            zero * both(is_quartered(row) ? 1 : 1 << code_place(row)) + (carrier(row) | both(0x8000));
-        if (is_quartered(row))
-            negated_zero[row] =
-                SHIFTS == ShiftKind::zeros ? add_pairs<bf16>(negated_zero[row], carrier(row)) : both(0xc000);
+        const u32 placed = zero * both(1 << code_place(row));
+        negated_zero[row] = !is_shrunk(row)              ? placed + (carrier(row) | both(0x8000))
+                            : SHIFTS == ShiftKind::zeros ? multiply_pairs<bf16>(placed, both(0xff00))
+                                                         : both(HAS_OFFSETS ? 0x8000 : 0xc000); // -0, -2
         if constexpr (SPLITS_SCALE) {
             const f32 whole = stored_value(SCALES_START, group, row) * shortfall(row);
             const f32 low = whole - __uint_as_float(__float_as_uint(whole) & 0xffff0000);
@@ -193,12 +201,16 @@ struct Strip {
             scale_pair[row] = max(entry<u8, 1>(SCALES_START + row, group) * both(0x0080), both(0x0040));
         } else if constexpr (SCALES_PAIRS) {
             scale_pair[row] = __byte_perm(entry<u32, 2>(SCALES_START, group), 0, row ? 0x3232 : 0x1010);
+        } else if constexpr (TAKES_TURNS) {
+            scale[row] = __shfl_sync(WHOLE_WARP, own_scales[group / 4][row], group % 4, 4);
+            offset[row] = HAS_OFFSETS && !WIDENS
+                              ? __shfl_sync(WHOLE_WARP, own_offsets[group / 4][row], group % 4, 4)
+                              : -0.0f;
         } else {
-            scale[row] =
-                stored_value(SCALES_START, group, row) * (SCALES == ScaleKind::f16 ? shortfall(row) : 1);
+            scale[row] = stored_value(SCALES_START, group, row) * shortfall(row);
             offset[row] = HAS_OFFSETS ? stored_value(SHIFTS_START, group, row) : -0.0f;
         }
-        if (is_quartered(row) && !SPLITS_SCALE)
+        if (is_shrunk(row) && SCALES_PAIRS && !SPLITS_SCALE)
             scale_pair[row] = multiply_pairs<bf16>(scale_pair[row], both(0x4080));
     }
 
@@ -209,18 +221,22 @@ struct Strip {
         if constexpr (CODES == CodeKind::e4m3)
             return e4m3_pair(word, upper);
         if constexpr (CODES == CodeKind::e2m1)
-            return e2m1_pair(word, row);
-        const u32 set = BARE_CODES || is_quartered(row) ? 0 : carrier(row);
+            return multiply_pairs<bf16>(tiny_e2m1_pair(word, row), both(0x7e80));
+        const u32 set = BARE_CODES || is_shrunk(row) ? 0 : carrier(row);
         const u32 codes = NIBBLES ? mask_and_set(word, both(15 << code_place(row)), set)
                                   : __byte_perm(word, set, upper ? 0x5352 : 0x5150);
-        if (is_quartered(row))
+        if (is_shrunk(row))
             return multiply_add_pairs<bf16>(codes, both(0x7f00), negated_zero[row]); // 2^127
         return BARE_CODES ? codes : add_pairs<Number>(codes, negated_zero[row]);
     }
 
     METHOD u32 weights(u32 pair, int row) const
     {
-        if constexpr (SPLITS_SCALE)
+        if constexpr (WIDENS && is_same<Number, STORED>)
+            return pair;
+        else if constexpr (WIDENS)
+            return narrow_pair<STORED>(half_of<Number>(pair, 0), half_of<Number>(pair, 1));
+        else if constexpr (SPLITS_SCALE)
             return multiply_add_pairs<bf16>(pair, scale_pair[row],
                                             multiply_pairs<bf16>(pair, low_scale_pair[row]));
         else if constexpr (SCALES_PAIRS)
@@ -228,6 +244,31 @@ struct Strip {
         else
             return narrow_pair<STORED>(multiply_add(half_of<Number>(pair, 0), scale[row], offset[row]),
                                        multiply_add(half_of<Number>(pair, 1), scale[row], offset[row]));
+    }
+
+    // The same for a whole warp.
+    METHOD bool can_fold() const
+    {
+        u32 exponents = 0;
+#pragma unroll
+        for (int group = 0; group < GROUPS; group++)
+            exponents |= entry<u16, 1>(SCALES_START, group);
+        return __all_sync(WHOLE_WARP, !(exponents & 0x8080));
+    }
+
+    METHOD void decode_folded(int fragment, u32 (&operand)[4]) const
+    {
+        const u32 exponents = __byte_perm(entry<u16, 1>(SCALES_START, 16 * fragment / GROUP), 0, 0x4140);
+        u16 scales[2];
+        asm("mov.b32 {%0, %1}, %2;"
+            : "=h"(scales[0]), "=h"(scales[1])
+            : "r"(exponents * 128 + both(126 * 128)));
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            u32 twice; // which the multiply's operand does by itself
+            asm("mov.b32 %0, {%1, %1};" : "=r"(twice) : "h"(scales[i % 2]));
+            operand[i] = multiply_pairs<bf16>(tiny_e2m1_pair(words[fragment] >> i / 2 * 8, i % 2), twice);
+        }
     }
 
     // Fragments must be taken in order.

@@ -44,6 +44,8 @@ const char *quantized_arrange(struct arrangement *a)
     struct schedule *s = &a->schedule;
     if (quantizes_a(&a->geometry) && a->problem->precision == GEMMD_PRECISION_STRICT)
         return "it rounds A to fp8, which strict precision forbids";
+    if (a->spec.widens && a->problem->precision == GEMMD_PRECISION_STRICT)
+        return "it does not round the weights to A's type, which strict precision requires";
     if (a->spec.split > 1) {
         if (s->steps / s->slices < (unsigned)a->spec.split)
             return "k has fewer steps than the blocks that would divide it";

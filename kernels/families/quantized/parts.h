@@ -14,6 +14,16 @@ static inline bool quantizes_a(const struct geometry *g)
     return g->stored == GEMMD_E4M3;
 }
 
+/* As decode.cuh decides. */
+static inline bool scales_in_pairs(const struct kernel_spec *spec)
+{
+    const struct packed_form form = dtype_packed_form(spec->weights);
+    if (form.shift == PACKED_OFFSETS || form.scale == PACKED_F32 || form.scale == PACKED_TWO_LEVEL)
+        return false;
+    return spec->input == GEMMD_F16 ? form.scale == PACKED_F16 && form.code != PACKED_E2M1
+                                    : packed_code_bits(form) == 4;
+}
+
 /* Whether one tile spans all rows of A, so that each weight is read once. */
 static inline bool spans_activations(const struct arrangement *a)
 {

@@ -1,7 +1,6 @@
 // Packed weights on any GPU from 7.5. All threads fill a ring of stages, from 8.0 by cp.async. Each warp
 // decodes its rows of the weights into registers, and multiplies them by mma.sync.
-#include "kernels/common/mma.cuh"
-#include "kernels/families/quantized/decode.cuh"
+#include "kernels/families/quantized/mma_step.cuh"
 #include "kernels/families/quantized/results.cuh"
 #include "kernels/families/sm80/pipeline.cuh"
 
@@ -44,37 +43,6 @@ INLINE void load_activations(const gemm_params &p, const Feed &steps, u32 stage)
     }
 }
 
-INLINE void multiply_step(u32 memory, u32 stage, f32 (&sums)[SUMS])
-{
-    const int lane = threadIdx.x % 32;
-    Strip strips[PANELS];
-#pragma unroll
-    for (int i = 0; i < PANELS; i++)
-        strips[i].load(memory + X_START + stage * X_BYTES + (threadIdx.x / 128 * PANELS + i) * BLOCK_BYTES,
-                       threadIdx.x % 128);
-    const u32 y_line = memory + stage * Y_BYTES + lane % 8 * LINE_BYTES;
-    // One ldmatrix gives 8 rows of Y for two fragments of k.
-#pragma unroll
-    for (int first = 0; first < STEP_FRAGMENTS; first += 2) {
-        u32 x[2 * PANELS][4];
-#pragma unroll
-        for (int i = 0; i < 2 * PANELS; i++)
-            strips[i % PANELS].decode(first + i / PANELS, x[i]);
-        const u32 y_chunk =
-            y_line + first / 4 * TILE_N * LINE_BYTES + 16 * ((2 * first + lane / 8 ^ lane) % 8);
-#pragma unroll
-        for (int column = 0; column < PANEL_FRAGMENTS; column++) {
-            u32 y[4];
-            asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                         : "=r"(y[0]), "=r"(y[1]), "=r"(y[2]), "=r"(y[3])
-                         : "r"(y_chunk + 8 * column * LINE_BYTES));
-#pragma unroll
-            for (int i = 0; i < 2 * PANELS; i++)
-                mma(sums + i % PANELS * PANEL_SUMS + 4 * column, x[i], y + i / PANELS * 2);
-        }
-    }
-}
-
 // Starts one stage's loads, if any step is left. Its group is committed either way, to keep the count.
 INLINE void load_stage(const sm90_params &p, Feed &steps, u32 memory, u32 stage, bool has_weights)
 {
@@ -97,6 +65,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         await_previous_kernel();
     Feed steps(p, warp / 4 * PANELS), early = steps;
     Tiles tiles = steps;
+    const Lane lane;
 #pragma unroll 1
     for (u32 stage = 0; p.early == EARLY_X && stage < STAGES - 1 && early.more; stage++, early.advance(p))
         load_weights(early, memory + X_START + stage * X_BYTES);
@@ -113,7 +82,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         for (u32 step = tiles.now.step_begin; step < tiles.now.step_end; step++) {
             await_copies<STAGES - 2>();
             load_stage(p, steps, memory, free_stage, false);
-            multiply_step(memory, stage, sums);
+            multiply_step(lane, memory + X_START + stage * X_BYTES, memory + stage * Y_BYTES, sums);
             free_stage = stage;
             stage = stage + 1 == STAGES ? 0 : stage + 1;
         }

@@ -1,11 +1,44 @@
-// Packed weights on Hopper: one thread fills a ring of stages, and warpgroups multiply them by wgmma.
+// Packed weights on Hopper: one thread fills a ring of stages, and warpgroups multiply them.
 // Defines: MOVES_REGISTERS, and those of the headers.
 #include "kernels/families/quantized/producer.cuh"
 #if PACKED_Y
 #include "kernels/families/quantized/consumer_fp8.cuh"
+#elif WIDENS
+#include "kernels/families/quantized/consumer_widen.cuh"
 #else
 #include "kernels/families/quantized/consumer_decode.cuh"
 #endif
+
+// Split-K. Each block leaves its sums where its stages were. The cluster's warps then take the pieces in
+// turn, and add each one's parts in order of k.
+INLINE void finish_in_cluster(const epilogue_params &p, u32 memory, const work &work, int warp,
+                              const f32 *sums)
+{
+    constexpr int PIECES = MATH_WARPS * SUMS / PIECE_SUMS, CHUNKS = PIECE_SUMS / 4;
+    float4 *mine = static_cast<float4 *>(__cvta_shared_to_generic(memory)) + threadIdx.x % 32;
+    asm volatile("bar.sync 1, %0;" ::"n"(32 * MATH_WARPS) : "memory");
+#pragma unroll
+    for (int i = 0; i < SUMS / 4; i++)
+        mine[((i / CHUNKS * MATH_WARPS + warp) * CHUNKS + i % CHUNKS) * 32] = {
+            sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]};
+    cluster_sync();
+#pragma unroll 2
+    for (int piece = warp * SPLIT + Tiles::rank(); piece < PIECES; piece += MATH_WARPS * SPLIT) {
+        float4 parts[SPLIT * CHUNKS];
+#pragma unroll
+        for (int i = 0; i < SPLIT * CHUNKS; i++)
+            asm volatile(
+                "ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
+                : "=f"(parts[i].x), "=f"(parts[i].y), "=f"(parts[i].z), "=f"(parts[i].w)
+                : "r"(in_block(shared_address(mine + 32 * (piece * CHUNKS + i % CHUNKS)), i / CHUNKS)));
+        f32 total[PIECE_SUMS];
+        memcpy(total, parts, sizeof total);
+#pragma unroll
+        for (int i = CHUNKS; i < SPLIT * CHUNKS; i++)
+            add_to(total + i % CHUNKS * 4, parts[i]);
+        store_piece(p, work, piece % MATH_WARPS, piece / MATH_WARPS, total);
+    }
+}
 
 INLINE void consume(const sm90_params &p, Ring ring, int warp)
 {

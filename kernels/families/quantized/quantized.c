@@ -5,7 +5,7 @@
 #include "kernels/families/quantized/parts.h"
 #include "kernels/families/sm90/sm90_params.h"
 
-enum { TEAM_THREADS = 128, SPLIT_MAX = 8 };
+enum { TEAM_THREADS = 128, SPLIT_MAX = 8, WIDEN_COLUMNS_MAX = 64 };
 
 /* A thread holds two rows of each of its team's panels, and a quarter of the columns. */
 #define SHAPE(tile_m, tile_n, panels, cluster_m, split, blocks, options)                        \
@@ -20,7 +20,12 @@ static const struct kernel_shape narrow_shapes_90[] = {
     SHAPE(128, 8, 1, 1, 4, 2, 0), SHAPE(128, 8, 1, 1, 4, 3, 0), SHAPE(128, 8, 1, 1, 8, 3, 0),
     SHAPE(192, 8, 1, 1, 4, 2, 0), SHAPE(64, 64, 1, 1, 1, 2, 0), SHAPE(64, 64, 1, 1, 2, 2, 0),
     SHAPE(128, 8, 1, 1, 1, 2, OPTION_STREAM_K), SHAPE(256, 8, 1, 1, 1, 1, OPTION_STREAM_K),
-    SHAPE(128, 64, 1, 1, 1, 1, OPTION_STREAM_K), {0}};
+    SHAPE(128, 64, 1, 1, 1, 1, OPTION_STREAM_K),
+    SHAPE(64, 8, 1, 1, 1, 4, OPTION_WIDEN),  SHAPE(64, 8, 1, 1, 2, 4, OPTION_WIDEN),
+    SHAPE(64, 8, 1, 1, 4, 4, OPTION_WIDEN),  SHAPE(128, 8, 1, 1, 1, 2, OPTION_WIDEN),
+    SHAPE(128, 8, 1, 1, 2, 2, OPTION_WIDEN), SHAPE(128, 8, 1, 1, 4, 2, OPTION_WIDEN),
+    SHAPE(128, 8, 1, 1, 1, 2, OPTION_WIDEN | OPTION_STREAM_K),
+    SHAPE(256, 8, 1, 1, 1, 1, OPTION_WIDEN | OPTION_STREAM_K), {0}};
 
 static const struct kernel_shape shapes_90[] = {
     SHAPE(128, 256, 1, 2, 1, 1, 0), SHAPE(128, 256, 1, 2, 1, 1, OPTION_STREAM_K),
@@ -32,14 +37,18 @@ static const struct kernel_shape shapes_fp8[] = {
     SHAPE(128, 256, 1, 1, 1, 1, 0), SHAPE(128, 256, 1, 1, 1, 1, OPTION_STREAM_K),
     SHAPE(128, 128, 1, 1, 1, 1, 0), SHAPE(128, 128, 1, 1, 1, 1, OPTION_STREAM_K),
     SHAPE(128, 64, 1, 1, 1, 1, 0),  SHAPE(128, 64, 1, 1, 1, 1, OPTION_STREAM_K),
-    SHAPE(128, 192, 1, 1, 1, 1, 0), {0}};
+    SHAPE(128, 192, 1, 1, 1, 1, 0), SHAPE(128, 256, 1, 2, 1, 1, 0),
+    SHAPE(128, 128, 1, 1, 2, 1, 0), SHAPE(128, 64, 1, 1, 2, 1, 0), {0}};
 // clang-format on
 
-static const struct kernel_shape narrow_shapes_80[] = {SHAPE(128, 8, 1, 1, 1, 2, OPTION_STREAM_K),
-                                                       SHAPE(256, 8, 2, 1, 1, 1, OPTION_STREAM_K),
-                                                       SHAPE(64, 8, 1, 1, 1, 2, 0),
-                                                       SHAPE(64, 8, 1, 1, 1, 1, 0),
-                                                       {0}};
+static const struct kernel_shape narrow_shapes_80[] = {
+    SHAPE(128, 8, 1, 1, 1, 2, OPTION_STREAM_K),
+    SHAPE(256, 8, 2, 1, 1, 1, OPTION_STREAM_K),
+    SHAPE(64, 8, 1, 1, 1, 2, 0),
+    SHAPE(64, 8, 1, 1, 1, 1, 0),
+    SHAPE(128, 8, 1, 1, 1, 2, OPTION_WIDEN | OPTION_STREAM_K),
+    SHAPE(64, 8, 1, 1, 1, 2, OPTION_WIDEN),
+    {0}};
 
 static const struct kernel_shape shapes_80[] = {
     SHAPE(128, 128, 1, 1, 1, 1, 0), SHAPE(128, 128, 1, 1, 1, 1, OPTION_STREAM_K),
@@ -69,6 +78,9 @@ static int spare_registers(const struct kernel_spec *spec, const struct geometry
     if (quantizes_a(g))
         return geometry_registers(g) - g->accumulators - chunk_columns(spec, g) / 2 - 40;
     const struct packed_form form = dtype_packed_form(spec->weights);
+    if (spec->widens) /* and with offsets, the sums of A */
+        return geometry_registers(g) - g->accumulators - panels_of(spec) * (packed_code_bits(form) + 16) -
+               (form.shift == PACKED_OFFSETS ? spec->tile_n / 2 + 8 : 0) - (uses_wgmma(g) ? 32 : 48);
     const int each_panel = packed_code_bits(form) + 8 * batch_fragments(spec, g) +
                            (form.scale == PACKED_TWO_LEVEL || form.shift == PACKED_OFFSETS ? 8 : 4);
     return geometry_registers(g) - g->accumulators - panels_of(spec) * each_panel - (uses_wgmma(g) ? 24 : 48);
@@ -89,9 +101,9 @@ static void ring_geometry(const struct kernel_spec *spec, struct geometry *g)
 
 static void geometry_80(const struct kernel_spec *spec, struct geometry *g)
 {
-    /* e2m1 is decoded as bf16, which Turing lacks. */
+    /* e2m1 is decoded as bf16, and offsets are added as tf32. Turing has neither. */
     const bool needs_bf16 = spec->input == GEMMD_BF16 || dtype_packed_form(spec->weights).code == PACKED_E2M1;
-    g->needs = needs_bf16 ? FEATURE_MMA : FEATURE_MMA_F16;
+    g->needs = needs_bf16 || spec->widens ? FEATURE_MMA : FEATURE_MMA_F16;
     ring_geometry(spec, g);
 }
 
@@ -124,6 +136,13 @@ static const char *why_unbuildable_cluster(const struct kernel_spec *spec, const
     return NULL;
 }
 
+static bool can_widen(const struct kernel_spec *spec)
+{
+    const struct packed_form form = dtype_packed_form(spec->weights);
+    return spec->tile_n <= WIDEN_COLUMNS_MAX &&
+           (form.shift != PACKED_OFFSETS || (form.group == 32 && form.scale != PACKED_F32));
+}
+
 static const char *quantized_why_unbuildable(const struct kernel_spec *spec, const struct geometry *g)
 {
     if (!dtype_is_packed(spec->weights) || (spec->input != GEMMD_F16 && spec->input != GEMMD_BF16))
@@ -133,6 +152,8 @@ static const char *quantized_why_unbuildable(const struct kernel_spec *spec, con
     if (quantizes_a(g) &&
         (spec->weights != DTYPE_FP8_BLOCK || spec->own_m != 2 || spec->tile_n % PACKED_ROWS))
         return "it takes fp8_block weights, in whole panels";
+    if (spec->widens && !can_widen(spec))
+        return "it scales sums only up to 64 columns, and with offsets only for groups of 32 and not in f32";
     if (spec_is_halved(spec))
         return "its only gate is the one whose weights are interleaved";
     if ((spec->own_m != 2 && spec->own_m != 4) || spec->own_n * 4 != spec->tile_n)
@@ -140,10 +161,16 @@ static const char *quantized_why_unbuildable(const struct kernel_spec *spec, con
     if (spec->tile_m % (PACKED_ROWS * panels_of(spec)) || g->warps_m > 16 || spec->tile_n % 8 ||
         spec->tile_n > 256)
         return "a tile is 1 to 4 teams of whole panels, by a multiple of 8 up to 256";
-    if (uses_wgmma(g) && geometry_registers(g) - g->accumulators < 64)
+    if (uses_wgmma(g) && !spec->widens && geometry_registers(g) - g->accumulators < 64)
         return "with fewer than 64 registers beside the sums, ptxas serialises wgmma";
     const char *reason = why_unbuildable_cluster(spec, g);
     return reason ? reason : why_unbuildable_ring(spec, g, spare_registers(spec, g));
+}
+
+static bool quantized_suits(const struct kernel_spec *spec, const struct problem *problem)
+{
+    (void)problem;
+    return !spec->widens || !scales_in_pairs(spec);
 }
 
 static void quantized_define(struct kernel_recipe *recipe, const struct kernel_spec *spec,
@@ -163,6 +190,7 @@ static void quantized_define(struct kernel_recipe *recipe, const struct kernel_s
     define_number(recipe, "CLUSTER_M", spec->cluster_m);
     define_number(recipe, "SPLIT", spec->split);
     define_number(recipe, "STREAM_K", spec->stream_k);
+    define_number(recipe, "WIDENS", spec->widens);
     define_number(recipe, "PACKED_Y", quantizes_a(g));
     if (!uses_wgmma(g))
         return;
@@ -177,20 +205,20 @@ static void quantized_define(struct kernel_recipe *recipe, const struct kernel_s
 }
 
 enum {
-    LAYER_OPTIONS = OPTION_GROUPED | OPTION_GATE,
+    DECODING_OPTIONS = OPTION_GROUPED | OPTION_GATE | OPTION_WIDEN,
+    HOPPER_OPTIONS = OPTION_CLUSTER | OPTION_SPLIT_K,
     COMMON_OPTIONS = OPTION_PACKED | OPTION_EPILOGUE | OPTION_LAYOUTS | OPTION_THREAD_TILE | OPTION_STAGES |
                      OPTION_BLOCKS_PER_SM | OPTION_STREAM_K
 };
 
-#define COMMON_MEMBERS                                                                               \
-    .parameter_bytes = sizeof(struct sm90_params), .why_unbuildable = quantized_why_unbuildable,     \
-    .define = quantized_define, .tensor_cores = true, .alignment = 16, .arrange = quantized_arrange, \
-    .add_launch = quantized_add_launch, .microseconds = quantized_microseconds
+#define COMMON_MEMBERS                                                                           \
+    .parameter_bytes = sizeof(struct sm90_params), .why_unbuildable = quantized_why_unbuildable, \
+    .define = quantized_define, .suits = quantized_suits, .tensor_cores = true, .alignment = 16, \
+    .arrange = quantized_arrange, .add_launch = quantized_add_launch, .microseconds = quantized_microseconds
 
 const struct family quant90_family = {.name = "quant90",
                                       .source = "kernels/families/quantized/quant90.cu",
-                                      .options =
-                                          COMMON_OPTIONS | LAYER_OPTIONS | OPTION_CLUSTER | OPTION_SPLIT_K,
+                                      .options = COMMON_OPTIONS | DECODING_OPTIONS | HOPPER_OPTIONS,
                                       .geometry = geometry_90,
                                       .shapes = shapes_90,
                                       .narrow_shapes = narrow_shapes_90,
@@ -200,7 +228,7 @@ const struct family quant90_family = {.name = "quant90",
 
 const struct family quantfp8_family = {.name = "quantfp8",
                                        .source = "kernels/families/quantized/quant90.cu",
-                                       .options = COMMON_OPTIONS,
+                                       .options = COMMON_OPTIONS | HOPPER_OPTIONS,
                                        .geometry = geometry_fp8,
                                        .any_strides = true,
                                        .shapes = shapes_fp8,
@@ -210,7 +238,7 @@ const struct family quantfp8_family = {.name = "quantfp8",
 
 const struct family quant80_family = {.name = "quant80",
                                       .source = "kernels/families/quantized/quant80.cu",
-                                      .options = COMMON_OPTIONS | LAYER_OPTIONS,
+                                      .options = COMMON_OPTIONS | DECODING_OPTIONS,
                                       .geometry = geometry_80,
                                       .shapes = shapes_80,
                                       .narrow_shapes = narrow_shapes_80,

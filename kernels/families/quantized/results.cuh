@@ -55,6 +55,14 @@ INLINE Place place_of(const work &work, int warp, int fragment)
             int(work.column) * COLUMN_ROWS + fragment % PANEL_FRAGMENTS * 8};
 }
 
+// What split-K adds and stores at a time: a fragment.
+constexpr int PIECE_SUMS = 4;
+
+INLINE void store_piece(const epilogue_params &p, const work &work, int warp, int piece, const f32 *sums)
+{
+    store_results<1>(p, sums, place_of(work, warp, piece));
+}
+
 INLINE void store_tile(const epilogue_params &whole, const Tiles &tiles, int warp, const f32 *sums)
 {
 #if GROUPED

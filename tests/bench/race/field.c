@@ -74,7 +74,8 @@ static gemmd_status check(struct entrant *entrant)
     TRY(operands_digest(&entrant->operands, &digest));
     if (plain && digest == field->right_digest && !field->measure)
         return GEMMD_OK;
-    TRY(operands_judge(&entrant->operands, field->measure, &entrant->verdict));
+    TRY(operands_judge(&entrant->operands, entrant->candidate.choice.kernel, field->measure,
+                       &entrant->verdict));
     TRY(verdict_status(&entrant->verdict, &entrant->operands));
     if (plain && entrant->algorithm < 0)
         field->right_digest = digest;

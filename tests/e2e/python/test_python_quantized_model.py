@@ -107,6 +107,48 @@ def test_a_gradient_passes_through_a_model_with_transposed_and_sorted_layers(dev
     assert distance(model.transformer.wpe.weight.grad, copy.transformer.wpe.weight.grad) < 0.005
 
 
+def small_llama(folder):
+    sizes = {"hidden_size": 128, "intermediate_size": 192, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=50, **sizes)
+    copy = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float16).eval()
+    quantize_and_save(copy, folder, "gptq")
+    return copy
+
+
+@pytest.mark.parametrize("small", [small_llama, small_gpt2])
+def test_lora_trains_as_it_does_on_the_dequantised_copy(device, tmp_path, small):
+    peft = pytest.importorskip("peft")
+    copy, tokens = small(tmp_path).to(device), torch.arange(24, device=device)[None]
+
+    def losses(base):
+        torch.manual_seed(1)
+        model = peft.get_peft_model(base, peft.LoraConfig(r=4, target_modules="all-linear"))
+        optimizer = torch.optim.Adam([own for own in model.parameters() if own.requires_grad], 0.003)
+        for _ in range(8):
+            optimizer.zero_grad()
+            loss = model(tokens, labels=tokens).loss
+            loss.backward()
+            optimizer.step()
+            yield loss.item()
+
+    found, wanted = list(losses(gemmd.torch.load_quantized(tmp_path, device=device))), list(losses(copy))
+    assert found[-1] < found[0] - 0.2 and found == pytest.approx(wanted, abs=0.02)
+
+
+@pytest.mark.gpu
+def test_a_model_runs_under_inductor_and_its_graphs(gpu_daemon, tmp_path):
+    gemmd.connect(gpu_daemon.socket)
+    copy, model = small_llama(tmp_path).cuda(), gemmd.torch.load_quantized(tmp_path, device="cuda")
+    compiled = torch.compile(model, mode="reduce-overhead", fullgraph=True)
+    with torch.no_grad():
+        for _ in range(4):  # a warm-up, the capture, and replays
+            tokens = torch.randint(50, (1, 9), device="cuda")
+            found = compiled(tokens, use_cache=False).logits
+            assert distance(found, copy(tokens).logits) < 0.005
+    manager = torch._inductor.cudagraph_trees.get_manager(0, create_if_none_exists=False)
+    assert any(manager.roots.values()), "nothing was captured"
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -1,5 +1,7 @@
 #include "tests/gpu/harness/operands.h"
 
+#include <string.h>
+
 #include "proto/dtype.h"
 #include "tests/gpu/harness/packed_weights.h"
 #include "tests/gpu/harness/session.h"
@@ -111,7 +113,8 @@ static struct view output_view(const struct operands *operands)
     return oracle_view(&operands->problem, OPERAND_D, buffer_address(&operands->buffers[OPERAND_D], 0));
 }
 
-gemmd_status operands_judge(const struct operands *operands, bool measure, struct verdict *verdict)
+gemmd_status operands_judge(const struct operands *operands, const char *kernel, bool measure,
+                            struct verdict *verdict)
 {
     const struct buffer *d = &operands->buffers[OPERAND_D];
     struct launch_arguments arguments = addresses_of(operands, 0);
@@ -120,7 +123,8 @@ gemmd_status operands_judge(const struct operands *operands, bool measure, struc
     gemmd_status status = GEMMD_OK;
     *verdict = (struct verdict){0};
     if (dtype_is_packed(problem.operands[OPERAND_B].type) && problem_uses(&problem, OPERAND_B)) {
-        status = packed_weights_twin(operands, &problem, &twin);
+        const gemmd_type rounding = strstr(kernel, "_widen") ? GEMMD_F32 : problem.operands[OPERAND_A].type;
+        status = packed_weights_twin(operands, rounding, &problem, &twin);
         arguments.operands[OPERAND_B] = buffer_address(&twin, 0);
     }
     if (status == GEMMD_OK)

@@ -47,7 +47,8 @@ struct launch_arguments operands_arguments(const struct operands *operands, int 
 
 /* These work on the first set. */
 gemmd_status operands_reset_output(const struct operands *operands);
-gemmd_status operands_judge(const struct operands *operands, bool measure, struct verdict *verdict);
+gemmd_status operands_judge(const struct operands *operands, const char *kernel, bool measure,
+                            struct verdict *verdict);
 gemmd_status operands_digest(const struct operands *operands, uint64_t *digest);
 
 #endif

@@ -430,7 +430,7 @@ STEP void load_term(double *value, const void *line, long long at, enum number n
     value[1] = parts == 2 ? load(line, at * parts + 1, number) * (conjugate ? -1 : 1) : 0;
 }
 
-/* `number` and `parts` are A's and B's; on the GPU they are constants. */
+/* `number` and `parts` are A's and B's; on the GPU they are constants. But a packed B's twin may be f32. */
 STEP void check_step(const struct oracle_job *job, long long item, enum number number, int parts)
 {
     const struct place corner = square_of(&job->d, item);
@@ -450,7 +450,10 @@ STEP void check_step(const struct oracle_job *job, long long item, enum number n
         UNROLL for (int i = 0; i < CHECK_SIDE; i++)
         {
             load_term(a[i], rows[i], k * a_step, number, parts, job->a.conjugate);
-            load_term(b[i], columns[i], k * b_step, number, parts, job->b.conjugate);
+            if ((number == NUMBER_F16 || number == NUMBER_BF16) && job->b.number == NUMBER_F32)
+                load_term(b[i], columns[i], k * b_step, NUMBER_F32, 1, 0);
+            else
+                load_term(b[i], columns[i], k * b_step, number, parts, job->b.conjugate);
         }
         UNROLL for (int i = 0; i < CHECK_SIDE * CHECK_SIDE; i++)
         {

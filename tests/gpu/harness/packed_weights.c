@@ -45,8 +45,10 @@ static struct packed_run draw_run(uint64_t *random, struct packed_form form, con
         run.scales[i] = whole       ? (float)draw_whole(random, 1, 2)
                         : two_level ? (float)draw_whole(random, -128, 127)
                                     : draw_fraction(random, scale);
+        /* A scale of 2 or more changes how its warp decodes the whole step, so whole numbers have a few. */
         if (form.scale == PACKED_E8M0)
-            run.scales[i] = ldexpf(1, ilogbf(run.scales[i]));
+            run.scales[i] =
+                ldexpf(1, whole && !draw_whole(random, 0, 99) ? 2 : ilogbf(run.scales[i]) - whole);
         run.shifts[i] = form.shift == PACKED_ZEROS
                             ? (float)draw_whole(random, 0, form.code == PACKED_INT4 ? 16 : 255)
                         : whole || two_level ? (float)draw_whole(random, -128, 127)
@@ -124,12 +126,12 @@ gemmd_status packed_weights_fill(const struct operands *operands)
     return GEMMD_OK;
 }
 
-gemmd_status packed_weights_twin(const struct operands *operands, struct problem *problem,
+gemmd_status packed_weights_twin(const struct operands *operands, gemmd_type type, struct problem *problem,
                                  struct buffer *dense)
 {
     static float values[POOL_BLOCKS * BLOCK_WEIGHTS];
-    static uint16_t rounded[POOL_BLOCKS * BLOCK_WEIGHTS];
-    const gemmd_type type = problem->operands[OPERAND_A].type;
+    static unsigned char rounded[sizeof values];
+    const int64_t size = dtype_bytes(type);
     struct operand *b = &problem->operands[OPERAND_B];
     unsigned char *pool = draw_pool(operands);
     unpack_part(&(struct packed_weight){pool, b->type, 1}, 0, (int64_t)POOL_BLOCKS * PACKED_ROWS, 0, PACKED_K,
@@ -139,15 +141,17 @@ gemmd_status packed_weights_twin(const struct operands *operands, struct problem
 
     const int64_t blocks = count_blocks(problem), pitch = round_up(problem->k, PACKED_K);
     const int64_t batch_stride = round_up(problem->n, PACKED_ROWS) * pitch,
-                  bytes = blocks * BLOCK_WEIGHTS * 2;
+                  bytes = blocks * BLOCK_WEIGHTS * size;
     TRY(buffer_create(bytes, 256, 1, dense));
-    uint16_t *twin = reallocate(NULL, (size_t)bytes, 1);
+    unsigned char *twin = reallocate(NULL, (size_t)bytes, 1);
     for (int64_t i = 0; i < blocks; i++) {
         const struct block block = find_block(problem, i);
         for (int64_t row = 0; row < PACKED_ROWS; row++)
-            memcpy(twin + block.batch * batch_stride + (block.panel * PACKED_ROWS + row) * pitch +
-                       block.step * PACKED_K,
-                   rounded + block.choice * BLOCK_WEIGHTS + row * PACKED_K, PACKED_K * sizeof *twin);
+            memcpy(twin + (block.batch * batch_stride + (block.panel * PACKED_ROWS + row) * pitch +
+                           block.step * PACKED_K) *
+                              size,
+                   rounded + (block.choice * BLOCK_WEIGHTS + row * PACKED_K) * size,
+                   (size_t)(PACKED_K * size));
     }
     b->type = type;
     b->ld = pitch;

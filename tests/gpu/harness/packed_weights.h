@@ -7,7 +7,8 @@
 /* Fills every set of operands->buffers[OPERAND_B]. */
 gemmd_status packed_weights_fill(const struct operands *operands);
 
-/* Changes `problem` from the operands' own to the twin's. The buffer is to be destroyed after a failure too.
+/* Changes `problem` from the operands' own to the twin's, whose B has `type`. The buffer is to be destroyed
+ * after a failure too.
  */
-gemmd_status packed_weights_twin(const struct operands *operands, struct problem *problem,
+gemmd_status packed_weights_twin(const struct operands *operands, gemmd_type type, struct problem *problem,
                                  struct buffer *dense);

@@ -17,6 +17,17 @@ static struct test_case packed_case(gemmd_type input, const char *weights, int64
     return test;
 }
 
+/* With the quickest kernel that matches, if any does. */
+static void add_matching(struct case_list *list, struct test_case test, const char *glob)
+{
+    struct candidate *candidates = NULL;
+    if (runnable_candidates(&test.step.problem, NULL, glob, &candidates)) {
+        test.step.choice = candidates[0].choice;
+        cases_add(list, test);
+    }
+    free(candidates);
+}
+
 /* With a shallow k and an f32 result, the bound is less than one weight's rounding. Each form that readers
  * give is here, and each path of the decoder. */
 void suite_forms(struct case_list *list)
@@ -27,14 +38,17 @@ void suite_forms(struct case_list *list)
                                         "int8g32f16o",  "int8g32ko",    "int8g16k",     "int8g64bf16o",
                                         "e4m3g128f32",  "e4m3g64f16",   "e2m1g32e8m0",  "e2m1g16f16"};
     for (size_t i = 0; i < 2 * COUNT(forms) && session.gpu.features & FEATURE_MMA; i++) {
-        struct test_case test = packed_case(i % 2 ? GEMMD_F16 : GEMMD_BF16, forms[i / 2], 7, 199, 128);
+        struct test_case test =
+            packed_case(i % 2 ? GEMMD_F16 : GEMMD_BF16, forms[i / 2], 7 + (int64_t)i % 3 * 4, 199, 128);
         test.step.problem.operands[OPERAND_D].type = GEMMD_F32;
-        cases_add(list, test);
+        add_matching(list, test, "!(*_widen*)");
+        add_matching(list, test, "*_widen*");
     }
 }
 
-/* Every candidate, on whole numbers, so that any wrong term shows. */
-static void add_exact_cases(struct case_list *list, const char *weights, int64_t m, int64_t n, int64_t k)
+/* Every candidate that matches, on whole numbers, so that any wrong term shows. */
+static void add_exact_cases(struct case_list *list, const char *weights, const char *glob, int64_t m,
+                            int64_t n, int64_t k)
 {
     struct test_case test = packed_case(GEMMD_BF16, weights, m, n, k);
     struct candidate *candidates = NULL;
@@ -42,7 +56,7 @@ static void add_exact_cases(struct case_list *list, const char *weights, int64_t
     test.contents = contents_whole();
     test.contents.a.rare = 12,
     test.contents.a.rare_every = 200; /* so that the scales of a quantised A differ */
-    const int count = runnable_candidates(&test.step.problem, NULL, NULL, &candidates);
+    const int count = runnable_candidates(&test.step.problem, NULL, glob, &candidates);
     for (int i = 0; i < count; i++) {
         test.step.choice = candidates[i].choice;
         test.step.problem.operands[OPERAND_B].constant = i % 2;
@@ -90,10 +104,12 @@ void suite_packed(struct case_list *list)
 {
     if (!(session.gpu.features & FEATURE_MMA))
         return;
-    add_exact_cases(list, "int4g128bf16", 13, 321, 2184);
-    add_exact_cases(list, "int4g128bf16", 50, 258, 1100);
-    add_exact_cases(list, "int4g128bf16", 300, 258, 1032);
-    add_exact_cases(list, "fp8_block", 130, 324, 1100);
+    add_exact_cases(list, "int4g128bf16", "*", 13, 321, 2184);
+    add_exact_cases(list, "int4g128bf16", "*", 50, 258, 1100);
+    add_exact_cases(list, "int4g128bf16", "*", 300, 258, 1032);
+    add_exact_cases(list, "int4g32ko", "*_widen*", 13, 321, 2184);
+    add_exact_cases(list, "e2m1g32e8m0", "*_stream_k", 5, 130, 1100);
+    add_exact_cases(list, "fp8_block", "*", 130, 324, 1100);
 
     for (int m = 1; m < 300; m = 4 * m + 1) {
         add_drawn_cases(list, "int4g32f16z", m);
@@ -110,6 +126,8 @@ void suite_packed(struct case_list *list)
     cases_add_chains(list, test, SCRIPT_CHAIN_A);
     cases_add_merges(list, test, packed_case(GEMMD_BF16, "int4g128bf16", 16, 2048, 2048).step);
     cases_add_merges(list, test, packed_case(GEMMD_BF16, "int4g128bf16", 50, 2048, 2048).step);
+    cases_add_merges(list, packed_case(GEMMD_BF16, "int4g32ko", 5, 512, 2048),
+                     packed_case(GEMMD_BF16, "int4g32ko", 30, 512, 2048).step);
     test.script = SCRIPT_CONTENDING;
     test.runs = 100;
     cases_add_each_kind(list, test, true);

@@ -20,11 +20,12 @@ static gemmd_status while_doing(gemmd_status status, const char *what)
     return status == GEMMD_OK ? GEMMD_OK : FAIL(status, "%s: %s", what, error_message());
 }
 
-static gemmd_status judge(const struct stage *stage, const struct operands *operands)
+static gemmd_status judge(const struct stage *stage, int which, const struct operands *operands)
 {
     struct verdict verdict;
     TRY(session_wait());
-    TRY(while_doing(operands_judge(operands, false, &verdict), "in the oracle"));
+    TRY(while_doing(operands_judge(operands, stage->runnables[which].plan.kernel, false, &verdict),
+                    "in the oracle"));
     report_verdict(stage->details, &verdict, &operands->problem);
     return verdict_status(&verdict, operands);
 }
@@ -34,7 +35,7 @@ static gemmd_status run_checked(struct stage *stage, int which)
     TRY(operands_reset_output(&stage->operands[which]));
     TRY(while_doing(session_wait(), "making the operands")); /* also what `constant` promises */
     TRY(runnable_enqueue(&stage->runnables[which], 0, session.stream));
-    TRY(judge(stage, &stage->operands[which]));
+    TRY(judge(stage, which, &stage->operands[which]));
     return runnable_check_guards(&stage->runnables[which]);
 }
 
@@ -44,7 +45,7 @@ static gemmd_status expect_digest(const struct stage *stage, uint64_t expected)
     TRY(operands_digest(&stage->operands[0], &digest));
     if (digest == expected)
         return GEMMD_OK;
-    TRY(judge(stage, &stage->operands[0]));
+    TRY(judge(stage, 0, &stage->operands[0]));
     return FAIL(GEMMD_ERROR_DEVICE, "within bounds, but the bits changed");
 }
 
@@ -132,7 +133,7 @@ static gemmd_status run_chain(struct stage *stage)
     for (int step = 0; step < CHAIN_STEPS; step++) {
         const struct operands operands = chain_step(stage, step);
         TRY(enqueue_step(stage, step));
-        TRY(while_doing(judge(stage, &operands),
+        TRY(while_doing(judge(stage, step % 2, &operands),
                         step % 2 ? "the second kernel, alone" : "the first kernel, alone"));
     }
     TRY(operands_digest(&last, &expected));
