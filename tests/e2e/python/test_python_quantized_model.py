@@ -109,7 +109,7 @@ def test_a_gradient_passes_through_a_model_with_transposed_and_sorted_layers(dev
 
 def small_llama(folder):
     sizes = {"hidden_size": 128, "intermediate_size": 192, "num_hidden_layers": 1, "num_attention_heads": 2}
-    config = transformers.LlamaConfig(vocab_size=50, **sizes)
+    config = transformers.LlamaConfig(vocab_size=50, tie_word_embeddings=True, **sizes)
     copy = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float16).eval()
     quantize_and_save(copy, folder, "gptq")
     return copy
