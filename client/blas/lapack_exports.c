@@ -53,7 +53,7 @@ dispatch(struct spelling *spelling, const struct lapack_arguments *arguments, co
     struct lapack_call call = {.kind = spelling->kind, .type = spelling->type, .arguments = arguments};
     if (own.rival && !lapack_call_is_narrow(&call))
         return refuse(spelling, &call,
-                      "its caller links no LAPACK, and two with different integers are loaded; run the "
+                      "its caller's LAPACK is not known, and two with different integers are loaded; run the "
                       "program without libgemmd_blas.so");
     own = own.rival ? own_blas_choose(own, false) : own;
     if (own.traits & OWN_WIDTH_UNKNOWN)

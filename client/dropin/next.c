@@ -5,7 +5,10 @@
  * under one name, even with different integer widths.
  *
  * The answer is kept for each calling object, by its path. An address would not do, because the next plug-in
- * is often loaded where a closed one was. */
+ * is often loaded where a closed one was.
+ *
+ * After a tail call, the return address is in the wrong object. So where libraries may differ in their
+ * traits, a call that is not seen to be direct gets a rival too, if one is loaded. */
 #include "client/dropin/next.h"
 
 #include <dlfcn.h>
@@ -20,10 +23,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/dropin/call_site.h"
+
+enum { SITES = 61 };
+
 struct next_binding {
     struct next_binding *older;
     struct next_target target;
     unsigned long long loads; /* not 0 for a guess, which holds until another object is loaded */
+    bool is_direct;
+    const void *_Atomic sites[SITES]; /* return addresses that are known to be of this kind */
     char caller[];
 };
 
@@ -225,11 +234,11 @@ static int adopt(const struct next_symbol *symbol, void *function)
     return symbol->inspect ? symbol->inspect(symbol, function) : 0;
 }
 
-/* A caller with no such library came by a pointer, as ctypes and Cython modules do, or by a tail call. */
-static struct next_target guess(const struct next_symbol *symbol)
+/* Finds a rival for the target, and first the target itself for a caller that links no such library. That
+ * caller came by a pointer, as ctypes and Cython modules do, or by a tail call. */
+static struct next_target guess(const struct next_symbol *symbol, struct next_target target)
 {
     char path[PATH_MAX];
-    struct next_target target = {0};
     for (int position = 1; !target.rival && (!target.function || symbol->deciding_traits); position++) {
         if (!dl_iterate_phdr(copy_path_at, &(struct walk){.position = position, .found = path}))
             break;
@@ -259,33 +268,53 @@ static unsigned long long count_loads(void)
     return loads;
 }
 
-static void remember(struct next_symbol *symbol, const char *caller, struct next_target target,
-                     unsigned long long loads)
+static struct next_binding *remember(struct next_symbol *symbol, const char *caller, bool is_direct,
+                                     struct next_target target, unsigned long long loads)
 {
-    struct next_binding *binding = malloc(sizeof *binding + strlen(caller) + 1);
+    struct next_binding *binding = calloc(1, sizeof *binding + strlen(caller) + 1);
     if (!binding)
-        return;
+        return NULL;
     memcpy(binding->caller, caller, strlen(caller) + 1);
     binding->target = target;
     binding->loads = loads;
+    binding->is_direct = is_direct;
     binding->older = symbol->bindings;
     while (!atomic_compare_exchange_weak(&symbol->bindings, &binding->older, binding))
         continue;
+    return binding;
 }
 
-__attribute__((noinline)) static struct next_target bind_caller(struct next_symbol *symbol,
-                                                                const char *caller)
+static bool holds_for(const struct next_binding *binding, const char *caller)
 {
+    return strcmp(binding->caller, caller) == 0 && (!binding->loads || binding->loads == count_loads());
+}
+
+static void note_site(struct next_binding *binding, const void *site)
+{
+    if (binding)
+        binding->sites[(uintptr_t)site % SITES] = site;
+}
+
+__attribute__((noinline)) static struct next_target bind_site(struct next_symbol *symbol, const char *caller,
+                                                              const void *site)
+{
+    const bool is_direct = !symbol->deciding_traits || call_site_is_direct(site);
+    for (struct next_binding *binding = symbol->bindings; binding; binding = binding->older)
+        if (binding->is_direct == is_direct && holds_for(binding, caller)) {
+            note_site(binding, site);
+            return binding->target;
+        }
     const int program_errno = errno;
     int cancel_state;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     struct next_target target = {.function = find_for(caller, symbol->name)};
-    const unsigned long long loads = !target.function && symbol->deciding_traits ? count_loads() : 0;
+    const bool guesses = !target.function || !is_direct;
+    const unsigned long long loads = guesses && symbol->deciding_traits ? count_loads() : 0;
     if (target.function)
         target.traits = adopt(symbol, target.function);
-    else
-        target = guess(symbol);
-    remember(symbol, caller, target, loads);
+    if (guesses)
+        target = guess(symbol, target);
+    note_site(remember(symbol, caller, is_direct, target, loads), site);
     dlerror(); /* failed look-ups are not the program's */
     pthread_setcancelstate(cancel_state, NULL);
     errno = program_errno;
@@ -296,8 +325,8 @@ struct next_target next_find(struct next_symbol *symbol, const void *caller)
 {
     const char *path = next_object_path(caller);
     for (const struct next_binding *binding = symbol->bindings; binding; binding = binding->older)
-        if (strcmp(binding->caller, path) == 0)
-            return !binding->loads || binding->loads == count_loads() ? binding->target
-                                                                      : bind_caller(symbol, path);
-    return bind_caller(symbol, path);
+        if ((!symbol->deciding_traits || binding->sites[(uintptr_t)caller % SITES] == caller) &&
+            holds_for(binding, path))
+            return binding->target;
+    return bind_site(symbol, path, caller);
 }

@@ -6,8 +6,8 @@
 struct next_target {
     void *function; /* NULL: no library had the name at the object's first call */
     int traits;     /* what the symbol's `inspect` returned */
-    /* Not NULL if the caller links no such library, and another loaded one differs in `deciding_traits`. Only
-     * the call's arguments can then tell which is meant. */
+    /* Not NULL if the caller is in doubt or links no such library, and another loaded one differs in
+     * `deciding_traits`. Only the call's arguments can then tell which is meant. */
     void *rival;
     int rival_traits;
 };

@@ -12,3 +12,28 @@ double call_namesake(int count, double x)
 {
     return sgemm(count, x) + 1;
 }
+
+/* A tail call, which leaves the return address of whoever called this. */
+__attribute__((optimize("O2"))) void factor(const char *triangle, const integer *n, double *a,
+                                            const integer *lda, integer *info)
+{
+    dpotrf_(triangle, n, a, lda, info);
+}
+
+/* Calls `other`, the `factor` of a plug-in that may have other integers than this one. Gives what is in info.
+ */
+int64_t factor_through(void (*other)(const char *, const void *, double *, const void *, void *),
+                       const int64_t *n)
+{
+    int64_t info = -1;
+    other("L", n, &(double){4}, n, &info);
+    return info;
+}
+
+/* The same, directly. */
+int64_t factor_directly(const int64_t *n)
+{
+    int64_t info = -1;
+    dpotrf_("L", (const integer *)n, &(double){4}, (const integer *)n, (integer *)&info);
+    return info;
+}

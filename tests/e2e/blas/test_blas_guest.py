@@ -64,6 +64,13 @@ def cholesky_by_pointer(*words):
     ctypes.CDLL(None).dpotrf_(b"L", sizes, (ctypes.c_double * 1)(4), sizes, info)
     return list(info)
 
+def factors(name, other, *words):
+    # Gives both halves of info, where a stand-in writes the width of its integers.
+    function = libraries[name].factor_through if other else libraries[name].factor_directly
+    function.restype = ctypes.c_int64
+    info = function(*[libraries[other].factor] if other else [], (ctypes.c_int32 * 2)(*words))
+    return ctypes.c_int32(info).value, info >> 32
+
 def own_calls(name):
     return ctypes.c_int.in_dll(libraries[name], "stand_in_calls").value
 
@@ -166,6 +173,20 @@ def test_a_caller_that_links_no_blas_reaches_one_with_its_integers(cpu_daemon, w
         assert python("own_calls('stand_in32'), own_calls('stand_in64')") == (4, 2)
         assert python("cholesky_by_pointer(1, 5), cholesky_by_pointer(1, 0)") == ([32, 7], [-1, 7])
     assert "two with different integers are loaded" in python.stderr
+
+
+def test_a_tail_call_that_returns_into_a_plugin_of_the_other_width_is_never_misread(cpu_daemon):
+    with Python(PLUGINS, preloaded(cpu_daemon, 1e4)) as python:
+        python("load('plugin64')")
+        assert python("factors('plugin64', 'plugin64', 1, 0)") == (64, 0)
+        python("load('plugin32')")
+        assert python("factors('plugin64', 'plugin32', 1, 5)") == (32, -1)
+        assert python("factors('plugin32', 'plugin64', 1, 0)") == (-1, -1)  # it could be of either width
+        assert python("factors('plugin32', None, 1, 0), factors('plugin64', None, 1, 0)") == (
+            (32, -1),
+            (64, 0),
+        )
+    assert python.stderr.count("two with different integers are loaded") == 1
 
 
 def test_a_plugin_loaded_in_place_of_another_reaches_its_own_blas(cpu_daemon):
