@@ -97,7 +97,7 @@ for job; do
         ;;
     test)
         need_packages g++ gfortran git groff-base pkg-config,pkgconf cmake dpkg-dev lintian libcmocka-dev libblas-test libblas3 \
-            liblapack-test libscalapack-openmpi-dev openmpi-bin systemd clang libclang-rt-dev
+            liblapack-test octave r-base-core libscalapack-openmpi-dev openmpi-bin systemd clang libclang-rt-dev
         need_requirements tests/requirements.txt
         for version in 11.8.89 12.0.76 12.4.127 12.8.93 13.0.88; do need_nvrtc $version; done
         ;;
