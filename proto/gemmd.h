@@ -208,8 +208,9 @@ typedef struct gemmd_operand {
 enum gemmd_gemm_flag {
     GEMMD_IGNORE_TUNING = 1 << 0, /* choose by the cost model alone */
     GEMMD_KEEP_D = 1 << 1,        /* write a D in host memory only once all is known, as when D is C */
-    /* Compile missing kernels only after 5 s, or for a product without this flag: a compiler takes a core
-     * from a caller that computes on the host meanwhile. */
+    /* Compile the best kernel, if it is missing, only after 5 s or for a product without this flag: a
+     * compiler takes a core from a caller that also computes on the host. Until then a portable kernel
+     * serves, whose last bits may differ. */
     GEMMD_COMPILE_LATER = 1 << 2,
     GEMMD_ALLOW_STAND_IN = 1 << 3, /* a plan may be a stand-in: see gemmd_plan_improve */
     /* Give GEMMD_ERROR_NOT_FINITE if the result holds Inf or NaN. A kept D is then untouched, and any other
@@ -334,7 +335,9 @@ GEMMD_API gemmd_status gemmd_descriptor(gemmd_client *client, int *descriptor);
     X(GEMMD_ORMQR, 13, "ormqr", "unmqr") \
     X(GEMMD_SYEVD, 14, "syevd", "heevd") \
     X(GEMMD_SYGVD, 15, "sygvd", "hegvd") \
-    X(GEMMD_GESDD, 16, "gesdd", "gesdd")
+    X(GEMMD_GESDD, 16, "gesdd", "gesdd") \
+    X(GEMMD_GELSD, 17, "gelsd", "gelsd") \
+    X(GEMMD_GEEV, 18, "geev", "geev")
 
 #define GEMMD_ENUMERATOR(enumerator, number, ...) enumerator = (number),
 typedef enum gemmd_routine { GEMMD_ROUTINES(GEMMD_ENUMERATOR) } gemmd_routine;
@@ -347,23 +350,22 @@ typedef struct gemmd_lapack_call {
     size_t size;
     gemmd_routine routine;
     gemmd_type type;                    /* f32, f64, cf32 or cf64 */
-    char side, uplo, trans, diag, jobz; /* capital letters. gesdd's jobz cannot be O. */
+    char side, uplo, trans, diag, jobz; /* capitals. gesdd's jobz cannot be O; geev's is its jobvr. */
     int32_t itype;
-    int64_t m, n, k; /* at least 1. k is also nrhs. */
-    double alpha, alpha_imag;
-    /* In LAPACK's order: column-major, in host memory, and apart. Pivots are int32_t. An ld of 0 is packed.
-     */
+    int64_t m, n, k;          /* at least 1. k is also nrhs. */
+    double alpha, alpha_imag; /* alpha is also gelsd's rcond */
+    /* In LAPACK's order: column-major, in host memory, and apart. An ld of 0 is packed. Pivots and gelsd's
+     * rank are int32_t. geev has A, W, WI (only in real types) and VR. */
     struct {
         void *data;
         int64_t ld;
     } arrays[GEMMD_LAPACK_ARRAYS];
-    uint64_t flags;                     /* GEMMD_COMPILE_LATER, which here puts off loading cuSOLVER */
     int64_t kernel_wait_ms, timeout_ms; /* as in gemmd_gemm. The first is for loading cuSOLVER. */
     int64_t estimate_max_ms; /* GEMMD_ERROR_LIMIT at once if the device expects to need longer. 0: none */
 } gemmd_lapack_call;
 #define GEMMD_LAPACK_CALL_INIT GEMMD_INIT_(gemmd_lapack_call)
 
-/* The arrays change only if the status is GEMMD_OK and `*info` is 0. A positive `*info` is LAPACK's.
+/* The arrays are as they were unless the status is GEMMD_OK and `*info` is 0. A positive `*info` is LAPACK's.
  * GEMMD_INFO_RANGE says that an input or a result holds Inf or NaN, or that an input needs scaling. */
 GEMMD_API gemmd_status gemmd_lapack(gemmd_client *client, const gemmd_lapack_call *call, int32_t *info);
 

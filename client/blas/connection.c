@@ -10,7 +10,7 @@
 /* After a failure the daemon is left alone for twice the time that was lost, and twice as long again for each
  * further failure in a row, within these limits. */
 enum { PAUSE_DOUBLINGS_MAX = 6, PAUSE_SECONDS_MAX = 300 };
-enum { GREETING_MS = 4000, CPU_DEVICE_PAUSE_SECONDS = 60 };
+enum { GREETING_MS = 4000, LAPACK_ASK_MS = 20, CPU_DEVICE_PAUSE_SECONDS = 60 };
 
 static pthread_mutex_t connecting = PTHREAD_MUTEX_INITIALIZER;
 static gemmd_client *_Atomic client;
@@ -82,6 +82,21 @@ static gemmd_status await_worker(const struct work *work)
     return status;
 }
 
+/* Most programs that multiply also factorise, so the worker begins to load its LAPACK. A NaN ends the call
+ * before any data moves. */
+static void ask_for_lapack(gemmd_client *connected)
+{
+    const gemmd_lapack_call call = {sizeof call,
+                                    GEMMD_POTRF,
+                                    GEMMD_F64,
+                                    .uplo = 'L',
+                                    .n = 1,
+                                    .arrays = {{&(double){NAN}}},
+                                    .kernel_wait_ms = 1,
+                                    .timeout_ms = LAPACK_ASK_MS};
+    (void)gemmd_lapack(connected, &call, &(int32_t){0});
+}
+
 static void connect_now(const struct work *work)
 {
     const int64_t began_ns = report_clock_ns();
@@ -107,6 +122,8 @@ static void connect_now(const struct work *work)
         client = attempt.client;
     if (!client)
         gemmd_close(attempt.client);
+    else if (work && !work->needs_solver)
+        ask_for_lapack(client);
     attempt = (struct attempt){0};
 }
 

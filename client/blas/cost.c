@@ -19,7 +19,7 @@
 
 /* The first guesses favour the host, so that a doubtful call stays there. */
 #define HOST_BYTES_PER_SECOND 100e9
-#define STAGING_BYTES_PER_SECOND 16e9
+#define STAGING_BYTES_PER_SECOND 24e9
 #define CORE_STAGING_BYTES_PER_SECOND 8e9
 #define CORE_STAGING_BYTES 4e6 /* less gains little from more threads */
 #define ROUND_TRIP_SECONDS 60e-6
@@ -34,10 +34,10 @@
 #define TRIAL_SHARE 0.02
 /* A side must seem this much quicker than the preferred before its savings count. */
 #define CLEAR_GAIN 0.8
-/* What an H200's worker takes to make its context, to compile a kernel and to load cuSOLVER. A call waits for
- * these if it would still end sooner than on the host. */
+/* What an H200's worker takes to make its context, to compile a portable kernel and to load cuSOLVER. A call
+ * waits for these if it would still end sooner than on the host. */
 #define WORKER_SECONDS 0.3
-#define COMPILE_SECONDS 0.9
+#define COMPILE_SECONDS 0.35
 #define LOAD_SECONDS 0.2
 /* Any other call waits only as long as a running worker takes to greet it, or to read a cached kernel. */
 #define SHORT_WAIT_SHARE 0.04
@@ -77,8 +77,10 @@ static struct {
     int cores, threads;
     double slowness; /* against COST_CORE_F64_FLOPS; 0 for a tuned BLAS */
 } host;
-static double forgone_seconds[2]; /* savings lost for want of kernels, and of the daemon's LAPACK */
 static double pinned_bytes;
+/* What all calls that stayed on the host would have saved. Pinning serves them all, so they pay for it
+ * together. */
+static double forgone_seconds;
 /* It is held for less time than a thread takes to fall asleep. */
 static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 
@@ -111,10 +113,13 @@ static double first_guess(const struct work *work, enum side side)
            work->bytes / fmin(copiers * CORE_STAGING_BYTES_PER_SECOND, STAGING_BYTES_PER_SECOND);
 }
 
-static double price_of_change(const struct work *work, enum side to)
+static double price_of_change(const struct work *work, enum side to, double own_budget)
 {
     const double unpinned = fmax(fmin(work->bytes, PINNED_BYTES_MAX) - pinned_bytes, 0);
-    return to == SIDE_LOCAL ? WAKE_SECONDS : CONNECT_SECONDS + unpinned / PIN_BYTES_PER_SECOND;
+    return to == SIDE_LOCAL
+               ? WAKE_SECONDS
+               : CONNECT_SECONDS +
+                     fmax(unpinned / PIN_BYTES_PER_SECOND - fmax(forgone_seconds - own_budget, 0), 0);
 }
 
 static struct history *lock_history(const struct work *work)
@@ -165,7 +170,7 @@ static bool trial_is_paid_for(const struct history *history, const struct work *
     if (history->preferred == SIDE_LOCAL && history->crowd >= 2 && risk > 0)
         return false; /* a trial would also take a core from one of the threads, for the worker */
     return history->budget + saving(history, work, usual) >=
-           price_of_change(work, other_side(history)) + risk;
+           price_of_change(work, other_side(history), fmax(history->budget, 0)) + risk;
 }
 
 static bool queue_is_slower(const struct history *history, const struct work *work, double seconds_ahead)
@@ -178,8 +183,9 @@ const char *cost_why_local(struct work *work, double seconds_ahead)
 {
     struct history *history = lock_history(work);
     work->calls_ended = history->calls_ended;
-    if (!history->on_trial && trial_is_paid_for(history, work)) {
-        history->on_trial = true;
+    if (!history->on_trial ||
+        history->trial_calls == 0) { /* one that has yet to time a call may be dropped */
+        history->on_trial = trial_is_paid_for(history, work);
         history->trial_calls = 0;
         history->trial_loss = 0;
     }
@@ -235,9 +241,10 @@ static void observe_preferred(struct history *history, const struct work *work, 
     if (ratio->calls == 0 && seconds > guess)
         seconds = fmax(seconds - WAKE_SECONDS, guess);
     add_sample(ratio, seconds / guess);
-    history->budget +=
-        ldexp(TRIAL_SHARE * seconds, -history->halvings) +
+    const double saved =
         saving(history, work, fmin(seconds, ratio->mean * guess) * crowd_on(history, history->preferred));
+    history->budget += ldexp(TRIAL_SHARE * seconds, -history->halvings) + saved;
+    forgone_seconds += history->preferred == SIDE_LOCAL ? saved : 0;
 }
 
 static double slack(const struct history *history, const struct work *work)
@@ -256,8 +263,8 @@ void cost_observe(const struct work *work, enum side side, double seconds)
     if (work->flops < COST_FLOPS_MIN || seconds <= 0)
         return;
     struct history *history = lock_history(work);
-    const bool was_kept = side == SIDE_LOCAL && history->rest > 0 && is_awaited(history->rest_cause);
-    history->crowd += (1 + (history->calls_ended++ - work->calls_ended) - history->crowd) / CALLS_AVERAGED;
+    const unsigned crowd = ++history->calls_ended - work->calls_ended;
+    history->crowd += (crowd - history->crowd) / fmin(fmax(history->calls_ended, 1), CALLS_AVERAGED);
     if (side == SIDE_DAEMON)
         pinned_bytes = fmax(pinned_bytes, work->bytes);
     history->rest = fmax(history->rest - seconds, 0);
@@ -267,8 +274,6 @@ void cost_observe(const struct work *work, enum side side, double seconds)
         observe_trial(history, work, seconds);
     else if (side == SIDE_LOCAL) /* as when other threads had the daemon */
         add_sample(&history->ratios[side], seconds / first_guess(work, side));
-    if (was_kept)
-        forgone_seconds[work->needs_solver] += slack(history, work) / history->crowd;
     pthread_mutex_unlock(&lock);
 }
 
@@ -293,11 +298,6 @@ double cost_slack_seconds(const struct work *work)
     return seconds;
 }
 
-static double code_seconds(const struct work *work)
-{
-    return work->needs_solver ? LOAD_SECONDS : COMPILE_SECONDS;
-}
-
 static double wait_for(const struct work *work, double expected_seconds)
 {
     const double seconds = cost_slack_seconds(work);
@@ -312,26 +312,22 @@ double cost_worker_wait_seconds(const struct work *work)
     return GREETING_SECONDS + wait_for(work, WORKER_SECONDS + (work->needs_solver ? LOAD_SECONDS : 0));
 }
 
+/* A kernel is most often in the cache, so the first call that lacks one stakes half of its saving on that. */
 double cost_code_wait_seconds(const struct work *work)
 {
-    return wait_for(work, code_seconds(work));
-}
-
-/* A threaded BLAS is as slow as its slowest thread, so whatever shares a core with it delays it by as long as
- * that work takes. The work is worth it once the want of it has cost as much. */
-bool cost_code_pays(const struct work *work)
-{
-    const double seconds = slack(lock_history(work), work);
-    const bool pays = forgone_seconds[work->needs_solver] + seconds >= code_seconds(work);
+    const struct history *history = lock_history(work);
+    const bool hopes = !work->needs_solver && history->rest_cause != cost_no_kernel;
+    const double stake = hopes ? fmin(slack(history, work) / 2, SHORT_WAIT_SECONDS_MAX) : 0;
     pthread_mutex_unlock(&lock);
-    return pays;
+    return fmax(stake, wait_for(work, work->needs_solver ? LOAD_SECONDS : COMPILE_SECONDS));
 }
 
 void cost_observe_refusal(const struct work *work, const char *cause, double seconds)
 {
     struct history *history = lock_history(work);
     const double rest = seconds / SHORT_WAIT_SHARE;
-    history->rest = is_awaited(cause) ? fmin(rest, fmax(REST_SECONDS_MAX, OUTLIER * seconds)) : rest;
+    if (cause != cost_no_kernel || history->rest_cause == cause)
+        history->rest = is_awaited(cause) ? fmin(rest, fmax(REST_SECONDS_MAX, OUTLIER * seconds)) : rest;
     history->rest_cause = cause;
     pthread_mutex_unlock(&lock);
 }

@@ -9,7 +9,7 @@
 #define COST_FLOPS_MIN 4e6
 
 /* The speeds of a product, for first guesses. */
-#define COST_CORE_F64_FLOPS 40e9
+#define COST_CORE_F64_FLOPS 32e9
 #define COST_GPU_FLOPS 20e12
 
 /* What a call asks for. */
@@ -43,8 +43,6 @@ double cost_slack_seconds(const struct work *work);
 /* How long the call may wait for a worker to start, and then for its kernels or its LAPACK. */
 double cost_worker_wait_seconds(const struct work *work);
 double cost_code_wait_seconds(const struct work *work);
-/* Whether this process gains by having missing kernels compiled, or the LAPACK loaded, now. */
-bool cost_code_pays(const struct work *work);
 /* The daemon did not do the call, as when its kernels were not ready by then, and `seconds` were lost. */
 void cost_observe_refusal(const struct work *work, const char *cause, double seconds);
 

@@ -9,7 +9,7 @@ static const char workspaces[] = "wrz", lengths_of_workspaces[] = "WRZ";
 
 static const char *signature_of(const struct lapack_call *call)
 {
-    return call->kind == LAPACK_SYEVR ? "JGUn0l<>()tM1VLswWrRzZi" : lapack_signature(call->kind);
+    return call->kind == LAPACK_SYEVR ? "JGUn0l<>()tM1VLswWrRzZi" : lapack_signature(call->kind, call->type);
 }
 
 /* -1 if the routine has no such argument. The real routines have no rwork. */
@@ -102,7 +102,11 @@ bool lapack_call_read(struct lapack_call *call)
         if (lapack_extent(request, signature[i]))
             *lapack_extent(request, signature[i]) = integer_at(call, call->arguments->words[i]);
     }
-    if (lapack_validate(request) != GEMMD_OK)
+    if (lapack_argument(call, 'c'))
+        request->alpha = creal(element_at(lapack_argument(call, 'c'), type_real(call->type), 0));
+    const char *jobvl = lapack_argument(call, 'X');
+    if (lapack_validate(request) != GEMMD_OK ||
+        (jobvl && (!letter_is(*jobvl, 'N') || lapack_integer(call, 'y') < 1)))
         return false;
     for (int index = 0; index < GEMMD_LAPACK_ARRAYS; index++) {
         const int position = position_of(call, (char)('0' + index));
@@ -140,6 +144,10 @@ static int64_t enough_work(const struct lapack_call *call)
         if (is_complex)
             return 2 * least + (vectors ? least * least + more : most);
         return vectors ? 4 * least * least + 6 * least + more : 3 * least + MAX(most, 7 * least);
+    case GEMMD_GELSD:
+        return INT64_MAX; /* it depends on the library's block size */
+    case GEMMD_GEEV:
+        return (is_complex ? 2 : 4) * n;
     default:
         return request->side == 'R' ? m : n;
     }

@@ -31,7 +31,8 @@ void lapack_set_integer(const struct lapack_call *call, void *array, int64_t ind
 bool lapack_call_is_small(const struct lapack_call *call, uint64_t terms);
 /* Whether an integer argument cannot have 64 bits. */
 bool lapack_call_is_narrow(const struct lapack_call *call);
-/* False for a call that is invalid or empty, a workspace query, or gesdd with jobz O. */
+/* False for a call that is invalid or empty, a workspace query, gesdd with jobz O, or geev with left vectors.
+ */
 bool lapack_call_read(struct lapack_call *call);
 
 /* What LAPACK leaves in the first element of each workspace. */

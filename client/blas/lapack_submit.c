@@ -38,7 +38,6 @@ gemmd_status lapack_submit(gemmd_lapack_call request, gemmd_client *client, stru
                            struct outcome *outcome)
 {
     int32_t info = 0;
-    request.flags = patience.compile_later ? GEMMD_COMPILE_LATER : 0;
     request.kernel_wait_ms = patience.kernel_ms;
     request.estimate_max_ms = patience.estimate_ms;
     request.timeout_ms = patience.answer_ms;
@@ -47,14 +46,24 @@ gemmd_status lapack_submit(gemmd_lapack_call request, gemmd_client *client, stru
     return status;
 }
 
-/* The daemon's pivots have 32 bits. */
-static gemmd_status submit_wide_pivots(const struct lapack_call *call, gemmd_client *client,
-                                       struct patience patience, struct outcome *outcome)
+/* The array of pivots, or gelsd's rank; else -1. */
+static int index_of_integers(const gemmd_lapack_call *request)
+{
+    for (int index = 0; index < GEMMD_LAPACK_ARRAYS; index++)
+        if (lapack_array(request, index).type == GEMMD_S32)
+            return index;
+    return -1;
+}
+
+/* The daemon's integers have 32 bits. */
+static gemmd_status submit_wide_integers(const struct lapack_call *call, gemmd_client *client,
+                                         struct patience patience, struct outcome *outcome)
 {
     gemmd_lapack_call request = call->request;
-    const struct lapack_array array = lapack_array(&request, 1);
-    int64_t *wide = request.arrays[1].data;
-    int32_t *narrow = request.arrays[1].data = calloc((size_t)array.rows, sizeof *narrow);
+    const int index = index_of_integers(&request);
+    const struct lapack_array array = lapack_array(&request, index);
+    int64_t *wide = request.arrays[index].data;
+    int32_t *narrow = request.arrays[index].data = calloc((size_t)array.rows, sizeof *narrow);
     if (!narrow)
         return FAIL(GEMMD_ERROR_NO_MEMORY, "out of memory for pivots");
     for (int64_t i = 0; array.read && i < array.rows; i++)
@@ -150,8 +159,8 @@ static gemmd_status submit(const void *given, gemmd_client *client, struct patie
     }
     if (call->kind == LAPACK_SYEVR)
         TRY(submit_selection(call, client, patience, outcome));
-    else if (call->wide && lapack_array(&call->request, 1).type == GEMMD_S32)
-        TRY(submit_wide_pivots(call, client, patience, outcome));
+    else if (call->wide && index_of_integers(&call->request) >= 0)
+        TRY(submit_wide_integers(call, client, patience, outcome));
     else
         TRY(lapack_submit(call->request, client, patience, outcome));
     if (outcome->why_not)
@@ -160,6 +169,11 @@ static gemmd_status submit(const void *given, gemmd_client *client, struct patie
     if (call->kind == GEMMD_GESDD)
         spoil(call->request.arrays[0].data, call->type);
     return GEMMD_OK;
+}
+
+static double share_of(enum lapack_part part)
+{
+    return part == PART_NONE ? 0 : part == PART_TRIANGLE ? 0.5 : 1;
 }
 
 static struct work measure(const void *given)
@@ -176,8 +190,8 @@ static struct work measure(const void *given)
                         .needs_solver = true};
     for (int index = 0; index < GEMMD_LAPACK_ARRAYS; index++) {
         const struct lapack_array array = lapack_array(&call->request, index);
-        const int passes = (array.read ? 1 : 0) + (array.written ? 2 : 0);
-        work.bytes += (double)(array.rows * array.columns * dtype_bytes(array.type) * passes);
+        const double passes = share_of(array.read) + 1.5 * share_of(array.written); /* which is saved too */
+        work.bytes += (double)(array.rows * array.columns * dtype_bytes(array.type)) * passes;
     }
     return work;
 }

@@ -138,7 +138,7 @@ static struct patience patience_for(const struct work *work)
                                 work->bytes / SLOW_CORE_BYTES_PER_SECOND;
     if (!settings.automatic)
         return (struct patience){.answer_ms = milliseconds(ANSWER_SECONDS + 2 * slow_seconds)};
-    return (struct patience){.compile_later = !cost_code_pays(work),
+    return (struct patience){.compile_later = true,
                              .estimate_ms = milliseconds(cost_slack_seconds(work) + work->gpu_seconds),
                              .answer_ms = milliseconds(ANSWER_SECONDS + 2 * cost_local_seconds(work))};
 }

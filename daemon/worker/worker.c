@@ -17,7 +17,6 @@
 #include "daemon/worker/job/memory_turns.h"
 #include "daemon/worker/memory/claims.h"
 #include "daemon/worker/ops/gemm/small.h"
-#include "daemon/worker/ops/lapack/lapack.h"
 #include "daemon/worker/session/session.h"
 
 enum {
@@ -75,13 +74,13 @@ static void on_poll(uv_idle_t *handle)
 
 static void on_trim(uv_timer_t *timer)
 {
-    const uint64_t age = lapack_is_running() ? UINT64_MAX : (uint64_t)settings()->trim_seconds * NANOSECONDS;
+    const uint64_t age = (uint64_t)settings()->trim_seconds * NANOSECONDS;
     const bool workspaces = streams_trim(age);
     const bool pooled = pool_trim(age);
     const bool waiting = jobs_are_parked() || memory_turns_waiting();
     if (waiting)
         worker_wake_jobs();
-    if (!streams_busy() && !lapack_is_running())
+    if (!streams_busy() && !pool_freeing_is_paused())
         plan_cache_shed();
     if (!workspaces && !pooled && !waiting)
         uv_timer_stop(timer);

@@ -6,8 +6,8 @@
 #include "kernels/families/layers/launches.h"
 #include "proto/error.h"
 
-extern const struct family sm90_family, sm80_family, skinny_family, portable_family, reduce_family,
-    mirror_family, repack_family, quant90_family, quant80_family, quantfp8_family, quantize_family;
+extern const struct family sm90_family, sm80_family, skinny_family, reduce_family, mirror_family,
+    repack_family, quant90_family, quant80_family, quantfp8_family, quantize_family;
 /* Helpers that are in no plan: the worker and the library load them by name. */
 static const struct family shuttle_family = {.name = "shuttle",
                                              .source = "kernels/families/helpers/shuttle.cu",

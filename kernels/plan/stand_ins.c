@@ -1,8 +1,11 @@
 #include "kernels/plan/stand_ins.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 #include "kernels/core/arrangement.h"
+#include "kernels/core/name.h"
+#include "kernels/families/table.h"
 #include "proto/count.h"
 
 /* How many times slower than the best a stand-in may be. A cover aims lower, so that it also serves the sizes
@@ -67,6 +70,23 @@ bool stand_in_find(const struct problem *problem, const struct gpu *gpu, const s
                    const char *const *names, int count, struct plan *plan)
 {
     return find_within((struct search){problem, gpu, best, names, count, .plan = plan}, SLOWDOWN_MAX);
+}
+
+const char *const stand_ins_for_blas[] = {"portable_f64_f64_64x64x16_swap",
+                                          "portable_f64_f64_64x64x16_swap_c_f64"};
+
+bool stand_in_portable(const struct problem *problem, const struct gpu *gpu, const struct best_plan *best,
+                       struct plan *plan)
+{
+    const struct problem product = symmetry_product(problem);
+    struct kernel_spec spec = spec_for_problem(&portable_family, &product, is_by_columns(&product));
+    struct preference wanted = {.max_sms = best->candidate.choice.max_sms, .slices = 1};
+    spec.tile_m = spec.tile_n = 64;
+    spec_name(&spec, wanted.kernel);
+    if (planner_lay_out(problem, gpu, &wanted, plan) != GEMMD_OK)
+        return false;
+    plan->workspace_bytes = MAX(plan->workspace_bytes, best->plan.workspace_bytes);
+    return true;
 }
 
 /* ---- Covers ----

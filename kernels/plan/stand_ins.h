@@ -20,6 +20,13 @@ struct best_plan {
 bool stand_in_find(const struct problem *problem, const struct gpu *gpu, const struct best_plan *best,
                    const char *const *names, int count, struct plan *plan);
 
+/* Lays out a plan on the portable kernel, which has other bits than `best` and is several times slower. But
+ * one such kernel serves every size and layout, and a product of host arrays is bound by the bus anyway. */
+bool stand_in_portable(const struct problem *problem, const struct gpu *gpu, const struct best_plan *best,
+                       struct plan *plan);
+/* Those of DGEMM, without C and with it. */
+extern const char *const stand_ins_for_blas[2];
+
 enum { COVER_MAX = 24 };
 
 struct cover {

@@ -14,7 +14,8 @@ from blas_host import free_openblas
 from figures import markdown
 from tables import geometric_mean, least
 
-from support import BUILD, run, wait_until
+from support import run, wait_until
+from support.blas import EXEC
 from support.daemon import Daemon, kctl
 
 SIDE = Path(__file__).parent / "blas_sides/programs.py"
@@ -41,7 +42,6 @@ STATES = {  # of the node, each with its title and the target for its mean
 }
 LEAST_TARGET, TOLERANCE, LOG_LINES = 0.95, 1e-4, 8
 SERVICE_SOCKET = Path("/run/gemmd/gemmd.sock")
-EXEC = (BUILD / "bin/kctl", "exec", "--")
 
 
 def timed(name: str, scale: float, prefix: tuple = (), env: dict | None = None) -> tuple[float, float]:
@@ -122,7 +122,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("programs", nargs="*", default=list(PROGRAMS), help=f"default: {' '.join(PROGRAMS)}")
     parser.add_argument(
-        "--states", default=list(STATES), type=lambda text: text.split(","), help=",".join(STATES)
+        "--states", default=["warm", "empty"], type=lambda text: text.split(","), help=",".join(STATES)
     )
     parser.add_argument("--scale", default=1, type=float, help="multiplies every size")
     parser.add_argument("--log", action="store_true", help="show each run's longest calls on stderr")

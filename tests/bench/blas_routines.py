@@ -13,20 +13,22 @@ from blas_host import free_openblas
 from figures import markdown
 
 from blas import alone
-from support.blas import preloaded
+from support.blas import EXEC, preloaded
 from support.daemon import Daemon
 from support.interpreter import Python
 
 SIDE = (Path(__file__).parent / "blas_sides/routines.py").read_text()
 TARGETS = {
-    "dgemm:8000": None,
-    "dsyrk:8000": None,
+    "dgemm:8000!": None,
+    "dsyrk:8000!": None,
     "dgetrf:8000": 4,
     "dpotrf:8000": 4,
     "dtrsm:8000": 6,
     "dgeqrf:8000": 8,
     "dsyevd:4000": 8,
     "dgesdd:4000": 3,
+    "numpy-lstsq:2000": None,
+    "numpy-eig:1000": None,
     "numpy-solve:4000": 1.6,
     "numpy-inv:4000": 1.7,
     "numpy-cholesky:4000": 1.1,
@@ -102,7 +104,8 @@ def main() -> None:
         daemon = Daemon(Path(folder), devices=options.devices)
         with contextlib.closing(daemon.start()):
             print(free_openblas(), end="\n\n")
-            with Python(SIDE, preloaded(daemon, options.min_flops, None)) as ours, Python(SIDE, {}) as plain:
+            env = {**preloaded(daemon, options.min_flops, None), "LD_PRELOAD": None}
+            with Python(SIDE, env, EXEC) as ours, Python(SIDE, {}) as plain:
                 if not options.min_flops:
                     load_code(daemon, options.rows)
                 try:

@@ -50,6 +50,11 @@ def test_a_routine_agrees_with_the_hosts_lapack(gpu_daemon, routine):
     assert not found
 
 
+def test_geev_balances_its_matrix(gpu_daemon):
+    with Lapack(gpu_daemon) as lapack:
+        assert failures(lapack, "geev_balances", [(3, 3), (17, 17), (131, 131)]) == []
+
+
 @pytest.mark.parametrize("uplo", "UL")
 def test_potrf_errs_by_rounding_alone_on_the_matrix_of_scipys_strictest_test(gpu_daemon, uplo):
     """SciPy's TestChoFactor allows 1e-5 + 1e-7 |a|, which is less than the bound on rounding errors."""
@@ -77,8 +82,9 @@ def test_numpy_and_scipy_are_offloaded_at_order_4000(gpu_daemon):
 
 @pytest.mark.skipif(not os.environ.get("GEMMD_WHOLE_SUITES"), reason="slow; set GEMMD_WHOLE_SUITES=1")
 @pytest.mark.timeout(3000)
-@pytest.mark.parametrize("package", ["numpy.linalg", "scipy.linalg"])
-def test_a_packages_own_tests_pass_as_they_do_without_the_shim(gpu_daemon, tmp_path, package):
-    failed, taken, local = own_tests(preloaded(gpu_daemon), tmp_path, package, timeout=1500)
-    assert taken > 1000 and local < taken / 10
-    assert not failed or failed <= own_tests({}, tmp_path, package, timeout=1500)[0]
+def test_numpys_and_scipys_own_tests_pass_as_they_do_without_the_shim(gpu_daemon, tmp_path):
+    packages = ("numpy.linalg", "scipy.linalg")
+    options = {"workers": min(len(os.sched_getaffinity(0)), 8), "timeout": 1500}
+    failed, taken, local = own_tests(preloaded(gpu_daemon), tmp_path, *packages, **options)
+    assert taken > 10000 and local < taken / 10
+    assert not failed or failed <= own_tests({}, tmp_path, *packages, **options)[0]

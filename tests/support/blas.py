@@ -6,6 +6,7 @@ import sys
 from support import BUILD, run
 
 SHIM = BUILD / "lib/libgemmd_blas.so"
+EXEC = (BUILD / "bin/kctl", "exec", "--")
 PROGRAMS = BUILD / "tests/blas"
 
 
@@ -26,15 +27,16 @@ def table(stderr):
     return {(routine, sizes, outcome): int(calls) for routine, sizes, calls, outcome in rows}
 
 
-def own_tests(env, folder, *selection, timeout=200):
+def own_tests(env, folder, *selection, workers=0, timeout=200):
     """Runs a package's own tests. Gives those that fail, and the numbers of offloaded and of local calls."""
     options = ["-q", "-rfE", "--tb=line", "--assert=plain", "-p", "no:cacheprovider", "-m", "not slow"]
+    options += ["-p", "xdist", f"-n{workers}", "--dist=worksteal"] if workers else []
     env = {**env, "OPENBLAS_NUM_THREADS": 1, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1, "PYTEST_ADDOPTS": None}
     command = [sys.executable, "-m", "pytest", *options, "--pyargs", *selection]
     done = run(*command, env=env, cwd=folder, timeout=timeout, status=None)
     print(done.stdout[-6000:], done.stderr[-3000:])
     assert done.returncode in (0, 1) and re.search(r"\d+ passed", done.stdout)
-    taken, local = max(counts(done.stderr), default=(0, 0))
+    taken, local = map(sum, zip((0, 0), *counts(done.stderr), strict=True))
     return (
         set(re.findall(r"^(?:FAILED|ERROR) \S*?::(.+?)(?: - .*)?$", done.stdout, re.MULTILINE)),
         taken,

@@ -18,10 +18,10 @@ for line in sys.stdin:
 class Python:
     """Another interpreter, which runs `source`, then evaluates expressions. `stderr` is set at its end."""
 
-    def __init__(self, source, env):
+    def __init__(self, source, env, prefix=()):
         self._errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _SERVE, source],
+            [*prefix, sys.executable, "-c", _SERVE, source],
             env=environment(env),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

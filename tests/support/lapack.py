@@ -29,6 +29,8 @@ ROUTINES = [
     "syevd",
     "sygvd",
     "gesdd",
+    "gelsd",
+    "geev",
 ]
 TYPES = {"f": 3, "d": 4, "F": 5, "D": 6}
 INFO_RANGE = -1
@@ -47,7 +49,7 @@ class Call(ctypes.Structure):
         *((name, ctypes.c_int64) for name in "mnk"),
         *((name, ctypes.c_double) for name in ("alpha", "alpha_imag")),
         ("arrays", Array * 4),
-        *((name, ctypes.c_int64) for name in ("flags", "kernel_wait_ms", "timeout_ms", "estimate_max_ms")),
+        *((name, ctypes.c_int64) for name in ("kernel_wait_ms", "timeout_ms", "estimate_max_ms")),
     )
 
 
@@ -82,7 +84,7 @@ class Lapack:
         call = Call(ctypes.sizeof(Call), ROUTINES.index(routine) + 1, TYPES[arrays[0].dtype.char], **members)
         for slot, array in zip(call.arrays, arrays, strict=False):
             slot.data, slot.ld = (
-                array.ctypes.data,
+                array.ctypes.data if array.size else None,
                 array.strides[1] // array.itemsize if array.ndim == 2 else 0,
             )
         info = ctypes.c_int32(-9)
@@ -315,6 +317,58 @@ class Checks:
                 self.close(u[:, :least] * s @ vt[:least], a, ("A", jobz, rank, grade))
                 self.close(op(u, "C") @ u, np.eye(u.shape[1]), ("U", jobz, rank, grade))
                 self.close(vt @ op(vt, "C"), np.eye(len(vt)), ("V", jobz, rank, grade))
+
+    def gelsd(self):
+        m, n, least = self.m, self.n, self.least
+        for rank, rcond in ((least, -1), (least, 1e-5), (max(least // 2, 1), 1e-4), (0, -1)):
+            left, right = (np.linalg.qr(self.random(rows, least))[0] for rows in (m, n))
+            values = np.where(np.arange(least) < rank, np.linspace(2, 1, least), 0).astype(self.real)
+            a, b = left * values @ op(right, "C"), np.full((max(m, n), 3), np.nan, self.dtype)
+            b[:m] = self.random(m, 3)
+            _, x, s, found = self.run("gelsd", a, b, values * 0, self.pivots(1), m=m, n=n, k=3, alpha=rcond)
+            assert found == rank, f"the rank is {found}, not {rank}"
+            if not rank:
+                assert not x[:n].any() and not s.any()
+                continue
+            self.close(s, values, rank)
+            self.close(x[:n], right[:, :rank] / values[:rank] @ op(left[:, :rank], "C") @ b[:m], rank)
+            if rank == n < m:
+                self.close(
+                    *(np.linalg.norm(each, axis=0) for each in (x[n:], a @ x[:n] - b[:m])), "residuals"
+                )
+
+    def eigen(self, a, jobz):
+        """The values and the vectors, as complex numbers."""
+        n, is_real = self.n, self.dtype.kind == "f"
+        outputs = (np.zeros(shape, self.dtype) for shape in (n, n * is_real, (n, n * (jobz == "V"))))
+        _, w, wi, v = self.run("geev", a, *outputs, jobz=jobz, n=n)
+        if is_real and jobz == "V":
+            v = np.where(wi > 0, v + 1j * np.roll(v, -1, 1), np.where(wi < 0, np.roll(v, 1, 1) - 1j * v, v))
+        return w + 1j * wi if is_real else w, v
+
+    def same_values(self, found, expected, what):
+        distances = abs(found[:, None] - expected)
+        self.close(found, expected[distances.argmin(1)], what)
+        self.close(found[distances.argmin(0)], expected, what)
+
+    def geev(self):
+        a = self.random(self.n, self.n)
+        expected = np.linalg.eigvals(a.astype("D"))
+        w, v = self.eigen(a, "V")
+        self.same_values(w, expected, "V")
+        self.close(a @ v, v * w)
+        self.close(np.linalg.norm(v, axis=0), np.ones(self.n), "the vectors' lengths")
+        assert (abs(np.where(v.imag == 0, v, 0)).max(0) > 0.999 * abs(v).max(0)).all(), "no largest is real"
+        self.same_values(self.eigen(a, "N")[0], expected, "N")
+
+    def geev_balances(self):
+        a = self.random(self.n, self.n)
+        scales = 2 ** self.generator.integers(-16, 17, self.n).astype(self.real)
+        self.same_values(
+            self.eigen(a * scales / scales[:, None], "N")[0], np.linalg.eigvals(a.astype("D")), "scaled"
+        )
+        order = self.generator.permutation(self.n)
+        self.same_values(self.eigen(np.tril(a)[order][:, order], "N")[0], a.diagonal(), "permuted")
 
 
 def failures(lapack, routine, shapes):

@@ -73,17 +73,16 @@ static double steady_regret(struct work call, double local_seconds, double daemo
     return regret(call, (struct machine){.seconds = {local_seconds, daemon_seconds}}, CALLS);
 }
 
-/* It runs first, because the time without kernels is the whole process's. */
-static void a_compile_is_asked_for_only_once_the_want_of_it_has_cost_as_much(void **state)
+static void only_the_first_call_that_lacks_a_kernel_waits_for_the_cache(void **state)
 {
     (void)state;
     struct work call = cube(GEMMD_F64, 1000);
     call.routine = ROUTINE_DGEMM_BATCH_STRIDED;
-    const struct machine cold = {{0.05, 0.001}, .compile_seconds = INFINITY};
-    regret(call, cold, 15);
-    assert_false(cost_code_pays(&call));
-    regret(call, cold, 30);
-    assert_true(cost_code_pays(&call));
+    cost_observe(&call, SIDE_LOCAL, 0.07);
+    assert_true(cost_code_wait_seconds(&call) > 0.01);
+    cost_observe_refusal(&call, cost_no_kernel, 0.02);
+    assert_int_equal(choose(&call), SIDE_DAEMON);
+    assert_true(cost_code_wait_seconds(&call) < 0.003);
 }
 
 static void a_slow_host_blas_loses_even_modest_calls(void **state)
@@ -155,7 +154,7 @@ static void a_routine_is_not_judged_by_anothers_times(void **state)
     syrk.routine = ROUTINE_DSYRK;
     assert_true(steady_regret(gemm, 0.05, 1e-3) < 1.1);
     assert_int_equal(choose(&gemm), SIDE_DAEMON);
-    assert_int_equal(choose(&syrk), SIDE_LOCAL);
+    assert_true(cost_local_seconds(&gemm) > 0.025 && cost_local_seconds(&syrk) < 0.01);
 }
 
 static void threads_queue_for_the_daemon_only_while_that_is_quicker(void **state)
@@ -232,7 +231,7 @@ static void a_slow_blas_gives_up_its_first_modest_call(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_compile_is_asked_for_only_once_the_want_of_it_has_cost_as_much),
+        cmocka_unit_test(only_the_first_call_that_lacks_a_kernel_waits_for_the_cache),
         cmocka_unit_test(a_slow_host_blas_loses_even_modest_calls),
         cmocka_unit_test(a_slow_gpu_loses_even_large_calls),
         cmocka_unit_test(a_busy_spell_is_held_against_neither_side),

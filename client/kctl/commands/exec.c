@@ -124,8 +124,12 @@ static gemmd_status set_environment(const struct call *call)
         setenv("GEMMD_BLAS_LOG", "2", 1);
         setenv("GEMMD_CUBLAS_LOG", "2", 1);
     }
-    if (!flag_text(call, "no-blas"))
+    if (!flag_text(call, "no-blas")) {
+        /* After a call, OpenBLAS's threads spin on every core for 2^28 clocks. That halves the speed of the
+         * next offload's copies, and of the daemon. 2^22 clocks still bridge a run of local calls. */
+        setenv("OPENBLAS_THREAD_TIMEOUT", "22", 0);
         TRY(preload("libgemmd_blas.so"));
+    }
     return flag_text(call, "no-cublas") ? GEMMD_OK : preload("libgemmd_cublas.so");
 }
 

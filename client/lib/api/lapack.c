@@ -1,7 +1,6 @@
 /* gemmd_lapack is a series of requests. The first asks whether the device can run the routine, before any
- * data moves. The inputs then go up as tensors, the routine runs, and its outputs come down into buffers. The
- * caller's arrays are written only after the last request, so a failure at any step leaves them whole. */
-#include <inttypes.h>
+ * data moves. The inputs then go up as tensors, the routine runs, and its outputs come down into the caller's
+ * arrays. What they will overwrite is saved while the device works, and put back if any step fails. */
 #include <stdlib.h>
 #include <sys/param.h>
 
@@ -19,7 +18,7 @@ struct series {
     double deadline;
     uint64_t connection;
     uint64_t inputs[GEMMD_LAPACK_ARRAYS], outputs[GEMMD_LAPACK_ARRAYS]; /* handles that may be in use */
-    void *results[GEMMD_LAPACK_ARRAYS];
+    void *saved[GEMMD_LAPACK_ARRAYS];
     int index; /* of the array that is on its way */
     int32_t info;
 };
@@ -33,7 +32,6 @@ static void write_prepare(const gemmd_request *request, struct writer *writer, c
     lapack_write(writer, call);
     put_int(writer, "kernel_wait_ms", call->kernel_wait_ms);
     put_int(writer, "estimate_max_ms", call->estimate_max_ms);
-    put_bool(writer, "compile_later", call->flags & GEMMD_COMPILE_LATER);
 }
 
 static gemmd_status read_prepare(gemmd_request *request, const msgpack_object *reply)
@@ -91,17 +89,34 @@ static const struct request_kind put_kind = {"tensor_put", write_put, NULL};
 static const struct request_kind run_kind = {"lapack", write_run, read_run};
 static const struct request_kind read_kind = {"tensor_read", write_read, NULL};
 
+/* The other triangle of a tensor gets whatever the staging region held, and no routine reads it. */
 static gemmd_status set_host(gemmd_request *request, const struct series *series, enum operand_id id)
 {
-    const int index = series->index;
-    const gemmd_tensor_info info = lapack_tensor_info(lapack_array(&series->call, index));
+    const struct lapack_array array = lapack_array(&series->call, series->index);
+    const gemmd_tensor_info info = lapack_tensor_info(array);
     const bool is_result = id == OPERAND_D;
     struct operand *host = &request->problem.operands[id];
     request->problem.batch = 1;
     request->checks_d = is_result && info.type != GEMMD_S32;
-    TRY(host_describe(&info, is_result ? 0 : series->call.arrays[index].ld, 0, is_result, host));
-    return request_set_host(request, id, is_result ? series->results[index] : series->call.arrays[index].data,
-                            operand_bytes(host, 1));
+    if ((is_result ? array.written : array.read) == PART_TRIANGLE)
+        request->part = series->call.uplo == 'U' ? LINE_TO_DIAGONAL : LINE_FROM_DIAGONAL;
+    TRY(host_describe(&info, series->call.arrays[series->index].ld, 0, is_result, host));
+    TRY(request_set_host(request, id, series->call.arrays[series->index].data, operand_bytes(host, 1)));
+    if (is_result) { /* the worker would write a region whole, unchecked, and perhaps after a timeout */
+        request->host[id].region = NULL;
+        request->places[id] = (struct place){0};
+    }
+    return GEMMD_OK;
+}
+
+static gemmd_status run_while_saving(gemmd_request *request, const struct series *series)
+{
+    request_start(request);
+    client_unlock(series->client);
+    for (int index = 0; index < GEMMD_LAPACK_ARRAYS; index++)
+        lapack_output_save(&series->call, index, series->saved[index]);
+    client_lock(series->client);
+    return request_finish(request, NULL);
 }
 
 static gemmd_status ask(struct series *series, const struct request_kind *kind)
@@ -117,7 +132,7 @@ static gemmd_status ask(struct series *series, const struct request_kind *kind)
         if (kind == &put_kind || kind == &read_kind)
             status = set_host(request, series, kind == &put_kind ? OPERAND_A : OPERAND_D);
         if (status == GEMMD_OK)
-            status = request_run(request, NULL);
+            status = kind == &run_kind ? run_while_saving(request, series) : request_run(request, NULL);
         else
             request_free(request);
     }
@@ -153,21 +168,27 @@ static gemmd_status upload_and_run(struct series *series)
     return GEMMD_OK;
 }
 
+static gemmd_status allocate_saved(struct series *series)
+{
+    for (int index = 0; index < GEMMD_LAPACK_ARRAYS; index++) {
+        const struct lapack_array array = lapack_array(&series->call, index);
+        const size_t bytes = (size_t)(array.rows * array.columns * dtype_bytes(array.type));
+        if (array.written && !(series->saved[index] = buffer_allocate(bytes)))
+            return FAIL(GEMMD_ERROR_NO_MEMORY, "out of memory for a copy of an array, of %zu bytes", bytes);
+    }
+    return GEMMD_OK;
+}
+
 static gemmd_status download(struct series *series)
 {
-    const struct lapack_array array = lapack_array(&series->call, series->index);
-    const size_t bytes = (size_t)(array.rows * array.columns * dtype_bytes(array.type));
-    void **result = &series->results[series->index];
-    *result = buffer_allocate(bytes);
-    if (!*result)
-        return FAIL(GEMMD_ERROR_NO_MEMORY, "out of memory for a result of %zu bytes", bytes);
-    const gemmd_status status = ask(series, &read_kind);
-    if (status != GEMMD_ERROR_NOT_FINITE)
-        return status;
-    /* The Inf or NaN may lie in a triangle that is not delivered. */
-    if (!lapack_result_is_finite(&series->call, series->index, *result))
-        series->info = GEMMD_INFO_RANGE;
-    return GEMMD_OK;
+    gemmd_status status = GEMMD_OK;
+    for (series->index = 0; series->index < GEMMD_LAPACK_ARRAYS && status == GEMMD_OK; series->index++)
+        if (series->outputs[series->index])
+            status = ask(series, &read_kind);
+    for (int index = 0; index < series->index && status != GEMMD_OK; index++)
+        lapack_output_restore(&series->call, index, series->saved[index]);
+    series->info = status == GEMMD_ERROR_NOT_FINITE ? GEMMD_INFO_RANGE : 0;
+    return series->info ? GEMMD_OK : status;
 }
 
 static gemmd_status run_series(struct series *series)
@@ -176,14 +197,11 @@ static gemmd_status run_series(struct series *series)
     series->info = lapack_zero_diagonal(&series->call);
     for (int index = 0; index < GEMMD_LAPACK_ARRAYS && !series->info; index++)
         series->info = lapack_input_is_in_range(&series->call, index) ? 0 : GEMMD_INFO_RANGE;
-    if (!series->info)
-        TRY(upload_and_run(series));
-    for (series->index = 0; series->index < GEMMD_LAPACK_ARRAYS && !series->info; series->index++)
-        if (series->outputs[series->index])
-            TRY(download(series));
-    for (int index = 0; index < GEMMD_LAPACK_ARRAYS && !series->info; index++)
-        lapack_result_deliver(&series->call, index, series->results[index]);
-    return GEMMD_OK;
+    if (series->info)
+        return GEMMD_OK;
+    TRY(allocate_saved(series));
+    TRY(upload_and_run(series));
+    return series->info ? GEMMD_OK : download(series);
 }
 
 static void end_series(struct series *series)
@@ -191,7 +209,7 @@ static void end_series(struct series *series)
     gemmd_client *client = series->client;
     client_lock(client);
     for (int index = 0; index < GEMMD_LAPACK_ARRAYS; index++) {
-        free(series->results[index]);
+        free(series->saved[index]);
         if (series->inputs[index] && series->connection == client->connection.number)
             queue_unawaited(&client->queue, &tensor_release_kind, series->inputs[index]);
         if (series->outputs[index] && series->connection == client->connection.number)
@@ -206,9 +224,6 @@ static gemmd_status take_call(gemmd_lapack_call *call, const gemmd_lapack_call *
     TRY(struct_take(call, sizeof *call, given, SIZE_THROUGH(gemmd_lapack_call, timeout_ms),
                     "gemmd_lapack_call"));
     TRY(lapack_validate(call));
-    if (call->flags & ~(uint64_t)GEMMD_COMPILE_LATER)
-        return FAIL(GEMMD_ERROR_UNSUPPORTED, "unknown flags 0x%" PRIx64 " in the gemmd_lapack_call",
-                    call->flags);
     if ((uint64_t)(call->kernel_wait_ms | call->timeout_ms | call->estimate_max_ms) > INT32_MAX)
         return FAIL(GEMMD_ERROR_INVALID,
                     "kernel_wait_ms, timeout_ms and estimate_max_ms must be from 0 to %d", INT32_MAX);

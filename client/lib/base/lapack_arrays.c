@@ -2,9 +2,15 @@
 
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 #include "client/lib/base/copy_threads.h"
+
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23 /* Linux's number, which glibc has named only since 2.35 */
+#endif
 
 /* Binary exponents. Squares of the elements, and of their rounding errors, stay normal numbers. */
 enum { F32_RANGE = 39, F64_RANGE = 450 };
@@ -16,7 +22,6 @@ struct pass {
     const char *from;
     char *to; /* NULL: the pass checks `from` */
     int64_t from_ld, to_ld;
-    bool needs_range;
     atomic_bool *passed;
 };
 
@@ -34,13 +39,13 @@ static bool is_zero(const char *data, int64_t bytes, gemmd_type type)
 }
 
 /* Works on the 32-bit words that hold exponents. Their order as integers is that of the magnitudes. */
-static bool column_passes(const char *data, int64_t bytes, gemmd_type type, bool needs_range)
+static bool column_passes(const char *data, int64_t bytes, gemmd_type type)
 {
     typedef int32_t words __attribute__((vector_size(16)));
     const bool single = is_single(type);
     const int bias = single ? 127 : 1023, shift = single ? 23 : 20, range = single ? F32_RANGE : F64_RANGE;
     const words magnitude = {single ? INT32_MAX : 0, INT32_MAX, single ? INT32_MAX : 0, INT32_MAX};
-    const int32_t most = ((needs_range ? bias + range : 2 * bias + 1) << shift) - 1;
+    const int32_t most = ((bias + range) << shift) - 1;
     const int32_t least = (bias - range) << shift;
     words block, above = {0}, reached = {0};
     int64_t at = 0;
@@ -55,8 +60,7 @@ static bool column_passes(const char *data, int64_t bytes, gemmd_type type, bool
     above |= (block & magnitude) > most;
     reached |= (block & magnitude) > least;
     return !(above[0] | above[1] | above[2] | above[3]) &&
-           (!needs_range || (reached[0] | reached[1] | reached[2] | reached[3]) ||
-            is_zero(data, bytes, type));
+           ((reached[0] | reached[1] | reached[2] | reached[3]) || is_zero(data, bytes, type));
 }
 
 /* Takes the columns that start between these bytes of the packed array. */
@@ -71,7 +75,7 @@ static void pass_range(const void *context, int64_t from, int64_t to)
         const int64_t bytes = (end - first) * element;
         if (pass->to)
             memcpy(pass->to + (column * pass->to_ld + first) * element, source, (size_t)bytes);
-        else if (!column_passes(source, bytes, pass->array.type, pass->needs_range))
+        else if (!column_passes(source, bytes, pass->array.type))
             *pass->passed = false;
     }
 }
@@ -89,20 +93,31 @@ static bool run_pass(struct pass pass)
 bool lapack_input_is_in_range(const gemmd_lapack_call *call, int index)
 {
     const struct lapack_array array = lapack_array(call, index);
-    return run_pass((struct pass){call, array, array.read, call->arrays[index].data,
-                                  .from_ld = call->arrays[index].ld, .needs_range = true});
+    return run_pass(
+        (struct pass){call, array, array.read, call->arrays[index].data, .from_ld = call->arrays[index].ld});
 }
 
-bool lapack_result_is_finite(const gemmd_lapack_call *call, int index, const void *result)
+static void populate(const void *array, int64_t from, int64_t to)
 {
-    const struct lapack_array array = lapack_array(call, index);
-    return run_pass((struct pass){call, array, array.written, result, .from_ld = array.rows});
+    const uintptr_t start = (uintptr_t)array + (uintptr_t)from, skew = start % (uintptr_t)getpagesize();
+    madvise((void *)(start - skew), (size_t)(to - from) + skew, MADV_POPULATE_WRITE);
 }
 
-void lapack_result_deliver(const gemmd_lapack_call *call, int index, const void *result)
+void lapack_output_save(const gemmd_lapack_call *call, int index, void *saved)
 {
     const struct lapack_array array = lapack_array(call, index);
-    run_pass((struct pass){call, array, array.written, result, call->arrays[index].data, array.rows,
+    /* A pure output is often fresh memory, where a read and then a write would fault twice on each page. */
+    if (array.written && !array.read && call->arrays[index].ld == array.rows && array.columns > 1)
+        copy_threads_run(populate, call->arrays[index].data,
+                         array.rows * array.columns * dtype_bytes(array.type));
+    run_pass((struct pass){call, array, array.written, call->arrays[index].data, saved,
+                           call->arrays[index].ld, .to_ld = array.rows});
+}
+
+void lapack_output_restore(const gemmd_lapack_call *call, int index, const void *saved)
+{
+    const struct lapack_array array = lapack_array(call, index);
+    run_pass((struct pass){call, array, array.written, saved, call->arrays[index].data, array.rows,
                            .to_ld = call->arrays[index].ld});
 }
 

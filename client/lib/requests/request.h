@@ -38,6 +38,7 @@ struct gemmd_request {
     struct place places[OPERAND_COUNT];
     struct preference preference;
     int timeout_ms;        /* for a blocking call; 0: none */
+    enum line_part part;   /* of a square tensor's host memory, that is copied; the rest is not touched */
     bool keep_d;           /* the caller's D is written only at the end */
     struct region *region; /* that it needs the daemon to know, besides its operands' */
     uint64_t handle;       /* of the region or tensor that it is about */

@@ -58,7 +58,8 @@ static void copy_timed(gemmd_request *request, const struct move *move, char *op
     const bool checks = request->checks_d && move->operand == OPERAND_D && packed != request->d_copy;
     const gemmd_type checked = checks ? request->problem.operands[OPERAND_D].type : GEMMD_TYPE_DEFAULT;
     const struct move whole = whole_operand(request, move->operand);
-    const struct triangle triangle = {symmetry_line_part(&request->problem, move->operand),
+    const struct triangle triangle = {request->part ? request->part
+                                                    : symmetry_line_part(&request->problem, move->operand),
                                       dtype_bytes(request->problem.operands[move->operand].type),
                                       operand == request->d_copy ? whole.width : whole.pitch};
     request->d_not_finite |=

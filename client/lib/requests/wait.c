@@ -199,6 +199,18 @@ gemmd_status request_run(gemmd_request *request, gemmd_result *result)
     if (client->polling.pays)
         mailbox_consider(&client->mailbox, &client->queue);
     request_enqueue(request);
+    return request_finish(request, result);
+}
+
+void request_start(gemmd_request *request)
+{
+    request->blocking = true;
+    request_enqueue(request);
+    client_advance(client_of(request));
+}
+
+gemmd_status request_finish(gemmd_request *request, gemmd_result *result)
+{
     const int timeout_ms = request->timeout_ms;
     if (request_await(request, timeout_ms > 0 ? request->started + timeout_ms * 1e3 : DEADLINE_NONE))
         return request_collect(request, result);

@@ -18,3 +18,6 @@ gemmd_status request_collect(gemmd_request *request, gemmd_result *result);
 void request_cancel(gemmd_request *request);
 /* Enqueues the request, waits for it, and collects it. */
 gemmd_status request_run(gemmd_request *request, gemmd_result *result);
+/* The same in two halves, between which the caller may give up the lock and work. */
+void request_start(gemmd_request *request);
+gemmd_status request_finish(gemmd_request *request, gemmd_result *result);

@@ -29,7 +29,7 @@ static gemmd_status serve_hold_warming(struct client *client, const msgpack_obje
     client->holds_warming = true;
     if (builds_cancel_warming(client->devices->builds))
         for (int i = 0; i < client->devices->count; i++)
-            client->devices->items[i]->warmed = false;
+            client->devices->items[i]->warmed = WARMED_NOTHING;
     client_reply(client);
     return GEMMD_OK;
 }

@@ -34,7 +34,8 @@ struct device {
     struct toolchain toolchain;
     struct target_text target;
     struct gpu gpu; /* complete once a worker has been ready */
-    bool enabled, warmed, exclusive;
+    bool enabled, exclusive;
+    enum { WARMED_NOTHING, WARMED_BLAS, WARMED_COMMON } warmed;
     int awaited; /* by connections that were routed here while it was idle or starting */
     enum device_state state;
     char problem[ERROR_MESSAGE_MAX + 64];

@@ -5,6 +5,8 @@
 #include <string.h>
 
 #include "daemon/common/log.h"
+#include "kernels/plan/stand_ins.h"
+#include "proto/count.h"
 
 static struct link_settings settings_of(const struct config *config)
 {
@@ -151,10 +153,18 @@ static void warm_kernel(const char *name, void *context)
         &(struct build_order){.toolchain = &device->toolchain, .kernel = name, .urgency = URGENCY_WARMING});
 }
 
+/* A program under `kctl exec` spends its first moments on one thread, importing and reading. The two kernels
+ * that its first DGEMM would wait for are compiled then, even before the GPU has a worker. */
 void worker_link_warm_kernels(struct device *device)
 {
-    if (device->identity.cpu || device->warmed || !device->core->config.warm || device->core->warming_holds)
+    const bool held = device->core->warming_holds, ready = device->state == DEVICE_READY;
+    if (device->identity.cpu || !device->enabled || !device->core->config.warm || (!held && !ready))
         return;
-    device->warmed = true;
-    catalogue_list(&device->gpu, CATALOGUE_COMMON, warm_kernel, device);
+    for (size_t i = 0; device->warmed == WARMED_NOTHING && i < COUNT(stand_ins_for_blas); i++)
+        builds_order(device->all->builds, &(struct build_order){.toolchain = &device->toolchain,
+                                                                .kernel = stand_ins_for_blas[i],
+                                                                .urgency = URGENCY_GUESS});
+    if (device->warmed != WARMED_COMMON && !held)
+        catalogue_list(&device->gpu, CATALOGUE_COMMON, warm_kernel, device);
+    device->warmed = held && device->warmed != WARMED_COMMON ? WARMED_BLAS : WARMED_COMMON;
 }

@@ -344,7 +344,7 @@ static void change_toolchain(struct device *device, const struct toolchain *tool
     if (same_code)
         return;
     log_info("%s: %s", device->identity.label, toolchain->reason);
-    device->warmed = false;
+    device->warmed = WARMED_NOTHING;
     if (device->worker && !same_plans)
         replace_worker(device, "its compiler was replaced by one that builds other kernels");
     else if (device->link)
@@ -385,8 +385,7 @@ void workers_advance(struct devices *devices)
             ping(device);
             start_ticking(device);
         }
-        if (device->state == DEVICE_READY)
-            worker_link_warm_kernels(device);
+        worker_link_warm_kernels(device);
     }
     claims_advance(devices);
 }
@@ -402,7 +401,7 @@ void workers_reload(struct devices *devices)
     for (int i = 0; i < devices->count; i++) {
         struct device *device = devices->items[i];
         uv_timer_stop(&device->release);
-        device->warmed &= devices->core->config.warm != 0;
+        device->warmed = devices->core->config.warm ? device->warmed : WARMED_NOTHING;
         if (device->link)
             worker_link_settings(device);
     }

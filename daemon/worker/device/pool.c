@@ -3,6 +3,7 @@
 #include "daemon/worker/device/device.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { IDLE_MAX = 256 };
@@ -11,8 +12,9 @@ enum { IDLE_MAX = 256 };
 static struct {
     struct block block;
     uint64_t since;
-} idle[IDLE_MAX];
-static int idle_count;
+} * idle;
+static int idle_count, idle_capacity;
+static bool paused;
 
 static struct block take_idle(int index)
 {
@@ -50,12 +52,15 @@ static gemmd_status allocate(int64_t bytes, struct block *block)
         return FAIL(GEMMD_ERROR_NO_MEMORY,
                     "out of device memory: %" PRId64 " bytes are needed, and memory_percent leaves %" PRId64,
                     bytes, MAX(room, 0));
-    while (bytes + (int64_t)counts->memory_pooled_bytes > room)
+    while (bytes + (int64_t)counts->memory_pooled_bytes > room) {
+        if (paused)
+            return FAIL(GEMMD_ERROR_NO_MEMORY, "out of device memory until a factorisation ends");
         free_oldest();
+    }
 
     uint64_t address;
     gemmd_status status = device->allocate(bytes, &address);
-    if (status == GEMMD_ERROR_NO_MEMORY && idle_count) {
+    if (status == GEMMD_ERROR_NO_MEMORY && idle_count && !paused) {
         pool_trim(0);
         status = device->allocate(bytes, &address);
     }
@@ -79,12 +84,32 @@ gemmd_status pool_take(int64_t bytes, struct block *block)
     return GEMMD_OK;
 }
 
+static void release(struct block *block)
+{
+    if (block->bytes)
+        device->release(block->address);
+    worker.statistics.memory_used_bytes -= (uint64_t)block->bytes;
+    *block = (struct block){0};
+}
+
+static bool has_place(void)
+{
+    while (!paused && idle_count >= IDLE_MAX)
+        free_oldest();
+    void *grown = idle_count < idle_capacity ? NULL : reallocarray(idle, idle_count + IDLE_MAX, sizeof *idle);
+    if (grown) {
+        idle = grown;
+        idle_capacity = idle_count + IDLE_MAX;
+    }
+    return idle_count < idle_capacity;
+}
+
 void pool_give(struct block *block)
 {
-    if (!block->bytes)
+    if (!block->bytes || !has_place()) {
+        release(block);
         return;
-    if (idle_count == IDLE_MAX)
-        free_oldest();
+    }
     idle[idle_count].block = *block;
     idle[idle_count++].since = uv_hrtime();
     worker.statistics.memory_used_bytes -= (uint64_t)block->bytes;
@@ -95,15 +120,22 @@ void pool_give(struct block *block)
 
 void pool_discard(struct block *block)
 {
-    if (block->bytes)
-        device->release(block->address);
-    worker.statistics.memory_used_bytes -= (uint64_t)block->bytes;
-    *block = (struct block){0};
+    (paused ? pool_give : release)(block);
 }
 
 bool pool_trim(uint64_t age)
 {
-    while (idle_count && uv_hrtime() - idle[0].since >= age)
+    while (!paused && idle_count && uv_hrtime() - idle[0].since >= age)
         free_oldest();
     return idle_count > 0;
+}
+
+void pool_pause_freeing(bool pause)
+{
+    paused = pause;
+}
+
+bool pool_freeing_is_paused(void)
+{
+    return paused;
 }

@@ -18,3 +18,8 @@ void pool_discard(struct block *block);
 
 /* Frees blocks that have been idle for `age` nanoseconds. Returns whether any are left. */
 bool pool_trim(uint64_t age);
+
+/* The driver's free waits for all queued work, which during a factorisation would stop the loop for seconds.
+ * While paused, the pool keeps every block, and refuses a request that it could only meet by freeing some. */
+void pool_pause_freeing(bool pause);
+bool pool_freeing_is_paused(void);

@@ -27,8 +27,9 @@ void working_memory_charge(struct user *user, int64_t bytes)
 
 bool working_memory_will_return(void)
 {
-    return working_bytes &&
-           (uv_hrtime() - moved_at < STALL_SECONDS * NANOSECONDS || stream_depth(STREAM_COMPUTE));
+    return pool_freeing_is_paused() ||
+           (working_bytes &&
+            (uv_hrtime() - moved_at < STALL_SECONDS * NANOSECONDS || stream_depth(STREAM_COMPUTE)));
 }
 
 static bool waits_for_own_limit(const struct memory_turn *turn)

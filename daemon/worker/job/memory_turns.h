@@ -27,7 +27,7 @@ void memory_turn_leave(struct memory_turn *turn);
 void working_memory_charge(struct user *user, int64_t bytes);
 /* Says that a product that holds some has made progress. */
 void working_memory_moves(void);
-/* Whether any is held, by products that have not all stalled. */
+/* Whether any is held, by products that have not all stalled, or by the pool until a factorisation ends. */
 bool working_memory_will_return(void);
 
 bool memory_turns_waiting(void);

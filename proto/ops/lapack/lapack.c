@@ -1,16 +1,17 @@
 #include "proto/ops/lapack/lapack.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 #include <sys/param.h>
 
 #include "proto/count.h"
 #include "proto/error.h"
 
-/* LEAST is min(m, n), and ORDER is m or n as side is L or R. SINGULAR_M and SINGULAR_N count the singular
- * vectors on each side. */
-enum extent { ONE = 1, M, N, K, LEAST, ORDER, SINGULAR_M, SINGULAR_N };
-enum element { NUMBERS, REALS, PIVOTS };
+/* LEAST and MOST are min(m, n) and max(m, n), and ORDER is m or n as side is L or R. SINGULAR_M and
+ * SINGULAR_N count the singular vectors on each side. N_IF_REAL and N_IF_VECTORS are otherwise 0. */
+enum extent { ONE = 1, M, N, K, LEAST, MOST, ORDER, SINGULAR_M, SINGULAR_N, N_IF_REAL, N_IF_VECTORS };
+enum element { NUMBERS, REALS, INTEGERS };
 
 #define IN(part) .read = PART_##part
 #define OUT .written = PART_ALL
@@ -23,12 +24,14 @@ static const struct routine {
         enum lapack_part read, written;
         enum element element;
     } arrays[GEMMD_LAPACK_ARRAYS];
+    const char *complex_signature; /* if it differs by more than rwork */
 } routines[] = {
-    [GEMMD_GESV] = {"nk0l12li", {{N, N, IN_OUT(ALL)}, {N, ONE, OUT, .element = PIVOTS}, {N, K, IN_OUT(ALL)}}},
-    [GEMMD_GETRF] = {"mn0l1i", {{M, N, IN_OUT(ALL)}, {LEAST, ONE, OUT, .element = PIVOTS}}},
+    [GEMMD_GESV] = {"nk0l12li",
+                    {{N, N, IN_OUT(ALL)}, {N, ONE, OUT, .element = INTEGERS}, {N, K, IN_OUT(ALL)}}},
+    [GEMMD_GETRF] = {"mn0l1i", {{M, N, IN_OUT(ALL)}, {LEAST, ONE, OUT, .element = INTEGERS}}},
     [GEMMD_GETRS] = {"Tnk0l12li",
-                     {{N, N, IN(ALL)}, {N, ONE, IN(ALL), .element = PIVOTS}, {N, K, IN_OUT(ALL)}}},
-    [GEMMD_GETRI] = {"n0l1wWi", {{N, N, IN_OUT(ALL)}, {N, ONE, IN(ALL), .element = PIVOTS}}},
+                     {{N, N, IN(ALL)}, {N, ONE, IN(ALL), .element = INTEGERS}, {N, K, IN_OUT(ALL)}}},
+    [GEMMD_GETRI] = {"n0l1wWi", {{N, N, IN_OUT(ALL)}, {N, ONE, IN(ALL), .element = INTEGERS}}},
     [GEMMD_POSV] = {"Unk0l1li", {{N, N, IN_OUT(TRIANGLE)}, {N, K, IN_OUT(ALL)}}},
     [GEMMD_POTRF] = {"Un0li", {{N, N, IN_OUT(TRIANGLE)}}},
     [GEMMD_POTRS] = {"Unk0l1li", {{N, N, IN(TRIANGLE)}, {N, K, IN_OUT(ALL)}}},
@@ -41,9 +44,19 @@ static const struct routine {
     [GEMMD_SYEVD] = {"JUn0l1wWrRzZi", {{N, N, IN(TRIANGLE), OUT}, {N, ONE, OUT, .element = REALS}}},
     [GEMMD_SYGVD] = {"YJUn0l1l2wWrRzZi",
                      {{N, N, IN(TRIANGLE), OUT}, {N, N, IN_OUT(TRIANGLE)}, {N, ONE, OUT, .element = REALS}}},
-    [GEMMD_GESDD] = {
-        "Jmn0l12l3lwWrzi",
-        {{M, N, IN(ALL)}, {LEAST, ONE, OUT, .element = REALS}, {M, SINGULAR_M, OUT}, {SINGULAR_N, N, OUT}}}};
+    [GEMMD_GESDD] = {"Jmn0l12l3lwWrzi",
+                     {{M, N, IN(ALL)},
+                      {LEAST, ONE, OUT, .element = REALS},
+                      {M, SINGULAR_M, OUT},
+                      {SINGULAR_N, N, OUT}}},
+    [GEMMD_GELSD] = {"mnk0l1l2c3wWrzi",
+                     {{M, N, IN(ALL)},
+                      {MOST, K, IN(M_ROWS), OUT},
+                      {LEAST, ONE, OUT, .element = REALS},
+                      {ONE, ONE, OUT, .element = INTEGERS}}},
+    [GEMMD_GEEV] = {"XJn0l12xy3lwWi",
+                    {{N, N, IN(ALL)}, {N, ONE, OUT}, {N_IF_REAL, ONE, OUT}, {N, N_IF_VECTORS, OUT}},
+                    "XJn0l1xy3lwWri"}};
 
 #define REAL_NAME(enumerator, number, real, complex) [number] = (real),
 #define COMPLEX_NAME(enumerator, number, real, complex) [number] = (complex),
@@ -56,9 +69,10 @@ const char *lapack_name(const gemmd_lapack_call *call)
     return (dtype_is_complex(call->type) ? complex_names : real_names)[call->routine];
 }
 
-const char *lapack_signature(gemmd_routine routine)
+const char *lapack_signature(gemmd_routine routine, gemmd_type type)
 {
-    return routines[routine].signature;
+    const struct routine *row = &routines[routine];
+    return dtype_is_complex(type) && row->complex_signature ? row->complex_signature : row->signature;
 }
 
 char *lapack_letter(const gemmd_lapack_call *call, char argument)
@@ -87,6 +101,9 @@ static int64_t length_of(const gemmd_lapack_call *call, enum extent extent)
                                [N] = call->n,
                                [K] = call->k,
                                [LEAST] = least,
+                               [MOST] = MAX(call->m, call->n),
+                               [N_IF_REAL] = dtype_is_complex(call->type) ? 0 : call->n,
+                               [N_IF_VECTORS] = call->jobz == 'V' ? call->n : 0,
                                [ORDER] = call->side == 'L' ? call->m : call->n,
                                [SINGULAR_M] = call->jobz == 'A' ? call->m : thin,
                                [SINGULAR_N] = call->jobz == 'A' ? call->n : thin};
@@ -97,7 +114,7 @@ struct lapack_array lapack_array(const gemmd_lapack_call *call, int index)
 {
     const __typeof__(*routines->arrays) *row = &routines[call->routine].arrays[index];
     const gemmd_type real = call->type == GEMMD_F32 || call->type == GEMMD_CF32 ? GEMMD_F32 : GEMMD_F64;
-    const gemmd_type types[] = {[NUMBERS] = call->type, [REALS] = real, [PIVOTS] = GEMMD_S32};
+    const gemmd_type types[] = {[NUMBERS] = call->type, [REALS] = real, [INTEGERS] = GEMMD_S32};
     struct lapack_array array = {types[row->element], length_of(call, row->rows),
                                  length_of(call, row->columns), row->read, row->written};
     if (index == 0 && call->jobz == 'N') /* LAPACK promises nothing of what is left there */
@@ -110,7 +127,9 @@ void lapack_part_rows(const gemmd_lapack_call *call, enum lapack_part part, int6
 {
     *first = 0;
     *end = rows;
-    if (part == PART_REFLECTORS)
+    if (part == PART_M_ROWS)
+        *end = call->m;
+    else if (part == PART_REFLECTORS)
         *first = column < call->k ? column + 1 : rows;
     else if (part == PART_TRIANGLE && call->uplo == 'L')
         *first = column + (call->diag == 'U');
@@ -122,7 +141,7 @@ void lapack_part_rows(const gemmd_lapack_call *call, enum lapack_part part, int6
 
 static bool takes(const gemmd_lapack_call *call, char argument)
 {
-    return strchr(lapack_signature(call->routine), argument);
+    return strchr(lapack_signature(call->routine, call->type), argument);
 }
 
 static gemmd_status check_letter(const gemmd_lapack_call *call, char argument, const char *name,
@@ -164,7 +183,9 @@ gemmd_status lapack_validate(const gemmd_lapack_call *call)
     TRY(check_number(call, 'm', "m", call->m, INT32_MAX));
     TRY(check_number(call, 'n', "n", call->n, forms_q ? call->m : INT32_MAX));
     TRY(check_number(call, 'k', "k", call->k, forms_q || applies_q ? length_of(call, ORDER) : INT32_MAX));
-    if ((call->alpha != 0 && !takes(call, 'a')) ||
+    if (takes(call, 'c') && !isfinite(call->alpha))
+        return FAIL(GEMMD_ERROR_INVALID, "%s's rcond must be finite", lapack_name(call));
+    if ((call->alpha != 0 && !takes(call, 'a') && !takes(call, 'c')) ||
         (call->alpha_imag != 0 && !(takes(call, 'a') && is_complex)))
         return FAIL(GEMMD_ERROR_INVALID, "%s of %s has no such alpha", lapack_name(call),
                     dtype_name(call->type));
@@ -201,7 +222,9 @@ static double real_flops(const gemmd_lapack_call *call)
                             [GEMMD_ORMQR] = 2 * m * n * k * (2 - k / MAX(order, 1)),
                             [GEMMD_SYEVD] = eigen,
                             [GEMMD_SYGVD] = eigen + cube * (call->jobz == 'V' ? 7 : 4) / 3,
-                            [GEMMD_GESDD] = 4 * lu + (call->jobz == 'N' ? 0 : vectors)};
+                            [GEMMD_GESDD] = 4 * lu + (call->jobz == 'N' ? 0 : vectors),
+                            [GEMMD_GELSD] = 2 * lu + 9 * least * least * least + 4 * most * least * k,
+                            [GEMMD_GEEV] = cube * (call->jobz == 'V' ? 26 : 10)};
     return flops[call->routine];
 }
 
@@ -223,6 +246,7 @@ static const struct pace {
     [GEMMD_GEQRF] = {.35, 7, .8, 10},   [GEMMD_ORGQR] = {.4, 7, .6, 2},
     [GEMMD_ORMQR] = {.4, 3, .6, 2},     [GEMMD_SYEVD] = {.35, 60, .15, 12},
     [GEMMD_SYGVD] = {.35, 70, .15, 15}, [GEMMD_GESDD] = {.15, 14, .15, 30},
+    [GEMMD_GELSD] = {.35, 7, .15, 35},  [GEMMD_GEEV] = {.25, 500, .1, 400},
 };
 
 double lapack_host_seconds(const gemmd_lapack_call *call, double flops)

@@ -14,6 +14,7 @@ enum lapack_part {
     PART_NONE,
     PART_ALL,
     PART_TRIANGLE,   /* that uplo names, without the diagonal if diag is U */
+    PART_M_ROWS,     /* the first m */
     PART_REFLECTORS, /* below the diagonal, in the first k columns */
 };
 
@@ -31,8 +32,9 @@ const char *lapack_name(const gemmd_lapack_call *call);
 /* A character for each Fortran argument:
  *   S U T D J   side, uplo, trans, diag, jobz     0 to 3   an array       w W   work and its length
  *   Y m n k     itype and the extents             l        its ld         r R   rwork, for complex types only
- *   a           alpha                             i        info           z Z   iwork */
-const char *lapack_signature(gemmd_routine routine);
+ *   a c         alpha; rcond, which is real       i        info           z Z   iwork
+ *   X x y       geev's jobvl, which must be N, and its unused vl and ldvl */
+const char *lapack_signature(gemmd_routine routine, gemmd_type type);
 /* The member for one of S, U, T, D and J, or for one of m, n and k. NULL for any other character. */
 char *lapack_letter(const gemmd_lapack_call *call, char argument);
 int64_t *lapack_extent(const gemmd_lapack_call *call, char argument);

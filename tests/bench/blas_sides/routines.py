@@ -1,36 +1,40 @@
 """One side of blas_routines.py. Each row gives a call on f64 heap arrays, and its result's error."""
 
+import functools
 import time
 
 import numpy as np
 from scipy.linalg import blas, lapack, lu_solve
 
-SPIN_SECONDS = 0.15  # for which OpenBLAS's threads keep every core busy after checking the last result
-
 
 def times(matrix, vector):
-    return np.einsum("ij,j->i", matrix, vector)  # not by a BLAS, whose threads would spin afterwards
+    return np.einsum("ij,j->i", matrix, vector)
 
 
 def differ(found, expected):
     return float(abs(found - expected).max() / abs(expected).max())
 
 
+@functools.lru_cache(1)
+def memory(m, n):
+    return np.empty((2, n, m))
+
+
 class Rows:
     """A routine that works in place gets `scratch`, which is a fresh copy of A, in Fortran's order."""
 
     def __init__(self, name, m, n):
-        self.m, self.n, self.least = m, n, min(m, n)
-        self.a = np.random.default_rng(0).random((n, m)).T
+        self.m, self.n = m, n
+        self.a, self.scratch = memory(m, n).transpose(0, 2, 1)
+        np.random.default_rng(0).random(out=self.a.T)
         self.a -= 0.5
         self.x = self.a[0].copy()
-        self.scratch = np.empty_like(self.a)
         self.call, self.error = getattr(self, name.replace("-", "_"))()
 
     def run(self):
         """The seconds, and the relative error."""
         np.copyto(self.scratch, self.a)
-        time.sleep(SPIN_SECONDS if self.least > 100 else 0)  # a small check wakes no thread
+        self.a @ self.x  # as in a real program, the host's threads have just been at work
         began = time.perf_counter()
         result = self.call()
         return time.perf_counter() - began, self.error(result)
@@ -113,6 +117,17 @@ class Rows:
 
     def numpy_solve(self):
         return lambda: np.linalg.solve(self.a.T, self.x), lambda y: differ(times(self.a.T, y), self.x)
+
+    def numpy_lstsq(self):
+        b = times(self.a, self.x)
+        return lambda: np.linalg.lstsq(self.a, b)[:1], self.against_a(lambda y: times(self.a, y))
+
+    def numpy_eig(self):
+        def error(found):
+            values, vectors = found
+            return differ(times(self.a, times(vectors, self.x)), times(vectors, values * self.x))
+
+        return lambda: np.linalg.eig(self.a), error
 
     def numpy_inv(self):
         return lambda: np.linalg.inv(self.a.T), lambda y: differ(times(self.a.T, times(y, self.x)), self.x)

@@ -1,4 +1,4 @@
-"""With an empty cache, compilers do not take cores from a short program, and the next run still gains."""
+"""With an empty cache, a program gains at once, and compilers take few of its cores."""
 
 import re
 import time
@@ -9,6 +9,7 @@ from support import wait_until
 from support.blas import PROGRAMS, counts, preloaded, table
 from support.fake_gpus import HANG
 from support.interpreter import Python
+from support.raw import Raw
 
 SQUARES = """
 import os, numpy as np
@@ -22,7 +23,8 @@ POSTPONED_SECONDS = 5
 
 
 def compile_seconds(daemon):
-    return [float(seconds) for seconds in re.findall(r"compiled sm90_f64.* in (.+) s", daemon.log)]
+    found = re.findall(r"compiled (?!portable)\w+?_f64.* in (.+) s", daemon.log)
+    return [float(seconds) for seconds in found]
 
 
 def cold_daemon(start_daemon, fake_gpus):
@@ -31,16 +33,15 @@ def cold_daemon(start_daemon, fake_gpus):
     return daemon
 
 
-def test_a_short_programs_kernels_are_compiled_later(start_daemon, fake_gpus):
+def test_a_program_runs_on_the_portable_kernel_and_its_best_is_compiled_later(start_daemon, fake_gpus):
     daemon = cold_daemon(start_daemon, fake_gpus)
     with Python(SQUARES, {**preloaded(daemon, None, log=2), "OPENBLAS_NUM_THREADS": 1}) as python:
         python("0")
         began = time.monotonic()
-        python("square(3)")
-        on_the_host = time.monotonic() - began
-    assert table(python.stderr)["dgemm", "1000x1000x1000", "local: its kernel is not ready"] >= 1
-    wait_until(lambda: compile_seconds(daemon), "the kernel")
-    assert time.monotonic() - began > POSTPONED_SECONDS or on_the_host > 0.7  # a slow host pays for a compile
+        wait_until(lambda: python("square(1)") and daemon.gpus.events("launch"), "an offloaded call")
+    assert "portable_f64" in daemon.log
+    wait_until(lambda: compile_seconds(daemon), "the best kernel")
+    assert time.monotonic() - began > POSTPONED_SECONDS
 
 
 def test_a_product_that_waits_has_a_postponed_kernel_compiled_at_once(start_daemon, fake_gpus):
@@ -52,6 +53,17 @@ def test_a_product_that_waits_has_a_postponed_kernel_compiled_at_once(start_daem
         waited = time.monotonic() - began
     assert counts(waits.stderr) == [(1, 0)]
     assert waited - sum(compile_seconds(daemon)) < POSTPONED_SECONDS - 1
+
+
+def test_kctl_exec_has_dgemms_portable_kernels_compiled_before_the_first_call(start_daemon, fake_gpus):
+    daemon = start_daemon("--idle-exit", 600, "--set", "warm=on", gpus=fake_gpus("9.0", arithmetic=False))
+    with Raw(daemon.socket, admin=True) as keeper:
+        keeper.ok("hold_warming")
+        wait_until(lambda: daemon.json("status")["compiles"]["done"] == 2, "two kernels")
+        assert daemon.json("status")["devices"][0]["state"] == "idle"
+        with Python(SQUARES, {**preloaded(daemon, None), "OPENBLAS_NUM_THREADS": 1}) as python:
+            wait_until(lambda: python("square(1)") and daemon.gpus.events("launch"), "an offloaded call")
+        assert "portable_f64" in str(daemon.gpus.events("launch")) and "portable_f64" not in daemon.log
 
 
 def test_no_call_waits_for_a_worker_to_make_its_context(start_daemon, fake_gpus, shared_cache):

@@ -92,7 +92,7 @@ def test_it_exports_only_blas_and_lapack_names_and_needs_only_libc():
     exported = set(run("nm", "-D", "--defined-only", "--format=just-symbols", SHIM).stdout.split())
     routines = {name[:-1] for name in exported if re.fullmatch(r"[a-z][a-z2]+(_batch_strided)?_", name)}
     lapack = {routine for routine in routines if not re.fullmatch(level_3, routine)}
-    assert (len(routines - lapack), len(lapack)) == (34, 64)
+    assert (len(routines - lapack), len(lapack)) == (34, 72)
     assert exported == {
         form.format(routine, routine.upper())
         for routine, form in itertools.product(routines, FORMS)

@@ -1,5 +1,8 @@
 """gemmd_lapack, and the requests behind it."""
 
+import ctypes
+import mmap
+
 import numpy as np
 import pytest
 
@@ -16,6 +19,10 @@ def lapack(cpu_daemon):
 @pytest.mark.parametrize("routine", ROUTINES)
 def test_a_routine_agrees_with_the_hosts_lapack(lapack, routine):
     assert failures(lapack, routine, [(1, 1), (2, 3), (33, 17), (67, 131)]) == []
+
+
+def test_geev_balances_its_matrix(lapack):
+    assert failures(lapack, "geev_balances", [(3, 3), (17, 17)]) == []
 
 
 def dominant(n):
@@ -56,6 +63,23 @@ def test_a_matrix_that_needs_scaling_is_left_alone(lapack):
 def test_a_result_that_overflows_is_not_delivered(lapack):
     a = np.eye(9, dtype="f") - 1e9 * np.eye(9, k=1, dtype="f")
     lapack("trtrs", a, np.ones((9, 1), "f"), uplo="U", trans="N", diag="N", n=9, k=1, info=INFO_RANGE)
+
+
+def test_the_other_triangle_is_not_touched(lapack):
+    n = 1536  # so large that it is streamed. Each column takes three pages.
+    memory = mmap.mmap(-1, 8 * n * n)
+    a = np.ndarray((n, n), buffer=memory, order="F")
+    a[...] = dominant(n)
+    last = ctypes.c_void_p(a[:, -1].ctypes.data)
+    assert ctypes.CDLL(None).mprotect(last, 4096, 0) == 0
+    assert lapack.in_place("potrf", [a], uplo="L", n=n) == 0
+    assert ctypes.CDLL(None).mprotect(last, 4096, mmap.PROT_READ) == 0
+    assert np.allclose(np.tril(a), np.linalg.cholesky(dominant(n))) and (a[np.triu_indices(n, 1)] == 1).all()
+
+
+def test_arrays_that_have_been_delivered_are_put_back_if_a_later_one_overflows(lapack):
+    a = np.eye(9, dtype="f") - 1e9 * np.eye(9, k=1, dtype="f")
+    lapack("gesv", a[::-1], np.zeros(9, np.int32), np.ones((9, 1), "f"), n=9, k=1, info=INFO_RANGE)
 
 
 def test_a_routine_that_would_take_too_long_is_refused_before_any_data_moves(start_daemon):

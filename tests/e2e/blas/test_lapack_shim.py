@@ -22,10 +22,12 @@ PATHS = {
     "PO 2\n2 5": "posv potrf potrs potri",
     "TR 2\n2 8": "trtrs",
     "QR 1\n4": "geqrf orgqr ormqr",
+    "LS 2\n1 4": "gelsd",
 }
 EIGEN = {
     "sep": "SEP\n1\n{0}\n1\n3\n2\n0\n50.0\nF\nT\nT\n1\nSEP 6\n1 3 6 8 13 15\n",
     "sg": "{1}SG\n1\n{0}\n1\n3\n2\n1\n20.0\nT\nT\nT\n1\n{1}SG 3\n3 8 13\n",
+    "ev": "{1}EV\n1\n{0}\n3 3 1 11 4 8 2 0\n20.0\nT\n1\n{1}EV 4\n4 9 15 19\n",
     "svd": "SVD\n2\n{0} 3\n4 {0}\n1\n3\n2\n0\n2\n50.0\nF\nT\nT\n1\nSVD 2\n3 5\n",
 }
 
@@ -98,7 +100,9 @@ def test_netlibs_linear_equation_tester_passes(cpu_daemon, letter):
 
 
 @pytest.mark.parametrize("letter", "sdcz")
-@pytest.mark.parametrize(("path", "routines"), [("sep", ["evd", "evr"]), ("sg", ["gvd"]), ("svd", ["sdd"])])
+@pytest.mark.parametrize(
+    ("path", "routines"), [("sep", ["evd", "evr"]), ("sg", ["gvd"]), ("svd", ["sdd"]), ("ev", ["ev"])]
+)
 def test_netlibs_eigenvalue_tester_passes(cpu_daemon, letter, path, routines):
     done = netlib(cpu_daemon, f"xeigtst{letter}", EIGEN[path].format(6, letter.upper()))
     assert {routine[2:] for routine in offloaded(done.stderr)} >= set(routines), done.stderr
@@ -107,7 +111,7 @@ def test_netlibs_eigenvalue_tester_passes(cpu_daemon, letter, path, routines):
 @pytest.mark.parametrize(
     ("module", "selection"),
     [
-        ("numpy.linalg.tests.test_linalg", "Solve or Inv or Eigh or SVD or Det or QR or Cholesky"),
+        ("numpy.linalg.tests.test_linalg", "Solve or Inv or Eig or Lstsq or SVD or Det or QR or Cholesky"),
         ("scipy.linalg.tests.test_decomp_cholesky", "not test_dtypes"),
         ("scipy.linalg.tests.test_decomp_lu", ""),
     ],

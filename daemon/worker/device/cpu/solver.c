@@ -46,8 +46,8 @@ static int call_fortran(void *function, gemmd_lapack_call call, struct workspace
     float single_alpha[] = {(float)call.alpha, (float)call.alpha_imag};
     double alpha[] = {call.alpha, call.alpha_imag};
     void *a[ARGUMENTS_MAX], **next = a;
-    int info = 0;
-    for (const char *at = lapack_signature(call.routine); *at; at++) {
+    int info = 0, one = 1;
+    for (const char *at = lapack_signature(call.routine, call.type); *at; at++) {
         const char *workspace = strchr("wWrRzZ", *at);
         const int which = !workspace ? 0 : (*at | ' ') == 'w' ? WORK : (*at | ' ') == 'r' ? RWORK : IWORK;
         if (which == RWORK && !dtype_is_complex(call.type))
@@ -59,7 +59,9 @@ static int call_fortran(void *function, gemmd_lapack_call call, struct workspace
                   : *at == 'l'                ? (void *)&call.arrays[at[-1] - '0'].ld
                   : *at == 'Y'                ? (void *)&call.itype
                   : *at == 'i'                ? (void *)&info
-                  : *at != 'a'                ? call.arrays[*at - '0'].data
+                  : *at == 'X'                ? (void *)"N"
+                  : *at == 'x' || *at == 'y'  ? (void *)&one
+                  : *at != 'a' && *at != 'c'  ? call.arrays[*at - '0'].data
                   : is_single(call.type)      ? (void *)single_alpha
                                               : (void *)alpha;
     }
@@ -84,6 +86,8 @@ static void ask_lengths(void *function, const gemmd_lapack_call *call, int64_t l
         lengths[which] = (int64_t)(is_single(call->type) ? answers[which].single[0] * (1 + 0x1p-22)
                                                          : answers[which].real[0]);
     lengths[IWORK] = answers[IWORK].integer;
+    if (call->routine == GEMMD_GEEV)
+        lengths[RWORK] = 2 * call->n;
     if (call->routine == GEMMD_GESDD) { /* which does not report these two */
         const int64_t least = MIN(call->m, call->n), most = MAX(call->m, call->n);
         lengths[IWORK] = 8 * least;
@@ -112,7 +116,7 @@ static gemmd_status run(struct solver_task *task)
     if (!function)
         return FAIL(GEMMD_ERROR_UNSUPPORTED, "this OpenBLAS has no %s", name);
     int64_t lengths[WORKSPACES] = {0}, used = 0;
-    if (strchr(lapack_signature(call->routine), 'W'))
+    if (strchr(lapack_signature(call->routine, call->type), 'W'))
         ask_lengths(function, call, lengths);
     const int bytes[] = {dtype_bytes(call->type), is_single(call->type) ? 4 : 8, sizeof(int)};
     gemmd_lapack_call copy = *call;

@@ -86,6 +86,23 @@ static bool find_stand_in(const struct problem *problem, const struct gpu *gpu, 
     return false;
 }
 
+/* Only the best plan's kernels are put off. The portable one is wanted now. */
+static gemmd_status require_or_portable(const struct problem *problem, const struct gpu *gpu,
+                                        const struct plan_request *request, const struct best_plan *best,
+                                        const struct plan **ready, struct kernel *kernels[PLAN_LAUNCHES_MAX])
+{
+    static struct plan portable;
+    const gemmd_status status = kernels_require_all(&best->plan, request, false, kernels);
+    if (status != STATUS_PENDING || !is_uncached(&best->plan, kernels))
+        return status;
+    struct plan_request at_once = *request;
+    at_once.preference = NULL;
+    if (problem->op == OP_GEMM && !request->preference->kernel[0] &&
+        stand_in_portable(problem, gpu, best, &portable))
+        *ready = &portable;
+    return kernels_require_all(*ready, &at_once, false, kernels);
+}
+
 gemmd_status cold_require(const struct problem *problem, const struct gpu *gpu,
                           const struct plan_request *request, const struct best_plan *best,
                           bool allow_stand_in, const struct plan **ready,
@@ -94,6 +111,8 @@ gemmd_status cold_require(const struct problem *problem, const struct gpu *gpu,
     static struct plan stand_in;
     const struct preference *preference = request->preference;
     *ready = &best->plan;
+    if (preference->compile_later)
+        return require_or_portable(problem, gpu, request, best, ready, kernels);
     if (!worker.setup.settings.warm || request->background || preference->kernel[0] || problem->op != OP_GEMM)
         return kernels_require_all(&best->plan, request, false, kernels);
     const bool has_stand_in =
@@ -102,7 +121,7 @@ gemmd_status cold_require(const struct problem *problem, const struct gpu *gpu,
     /* A kernel in the cache arrives within milliseconds, so a warm node never uses stand-ins. */
     if (status != STATUS_PENDING || !is_uncached(&best->plan, kernels))
         return status;
-    if (!preference->compile_later && !problem->symmetry)
+    if (!problem->symmetry)
         guess(problem, gpu);
     if (!has_stand_in)
         return STATUS_PENDING;

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "daemon/common/cusolver_files.h"
+#include "daemon/common/log.h"
 #include "proto/dtype.h"
 
 struct cusolver cusolver;
@@ -49,6 +50,8 @@ static gemmd_status open_file(const char *path)
     int (*create_options)(void **);
     TRY(find(library, "cusolverDnXgesvdp_bufferSize", &cusolver.gesvdp_bufferSize));
     TRY(find(library, "cusolverDnXgesvdp", &cusolver.gesvdp));
+    *(void **)&cusolver.geev_bufferSize = dlsym(library, "cusolverDnXgeev_bufferSize");
+    *(void **)&cusolver.geev = dlsym(library, "cusolverDnXgeev");
     TRY(find(library, "cusolverDnCreateParams", &create_options));
     if (create_options(&cusolver.options) != 0)
         return FAIL(GEMMD_ERROR_UNSUPPORTED, "cusolverDnCreateParams failed");
@@ -59,9 +62,12 @@ static gemmd_status open_file(const char *path)
 static bool try_file(const char *path, void *context)
 {
     (void)context;
-    if (open_file(path) == GEMMD_OK)
+    if (open_file(path) == GEMMD_OK) {
+        log_info("LAPACK is %s", path);
         return true;
+    }
     error_format("cannot use %s: %s", path, error_message());
+    log_warning("%s", error_message());
     return false;
 }
 

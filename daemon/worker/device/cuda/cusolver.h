@@ -34,6 +34,11 @@
                   int, void *, int, void *, int *)                                                           \
     X(trsm, "cublas%ctrsm_v2", "cublas%ctrsm_v2", int, int, int, int, int, int, void *, void *, int, void *, \
       int)                                                                                                   \
+    X(gemm, "cublas%cgemm_v2", "cublas%cgemm_v2", int, int, int, int, int, void *, void *, int, void *, int, \
+      void *, void *, int)                                                                                   \
+    X(dgmm, "cublas%cdgmm", "cublas%cdgmm", int, int, int, void *, int, void *, int, void *, int)            \
+    X(trttp, "cublas%ctrttp", "cublas%ctrttp", int, int, void *, int, void *)                                \
+    X(tpttr, "cublas%ctpttr", "cublas%ctpttr", int, int, void *, void *, int)                                \
     X(geam, "cublas%cgeam", "cublas%cgeam", int, int, int, int, void *, void *, int, void *, void *, int,    \
       void *, int)
 
@@ -47,16 +52,23 @@ struct cusolver_functions {
 #define CUSOLVER_GESVDP                                                                                      \
     void *handle, void *options, int jobz, int thin, int64_t m, int64_t n, int a_type, void *a, int64_t lda, \
         int s_type, void *s, int u_type, void *u, int64_t ldu, int v_type, void *v, int64_t ldv, int type
+#define CUSOLVER_GEEV                                                                                  \
+    void *handle, void *options, int jobvl, int jobvr, int64_t n, int a_type, void *a, int64_t lda,    \
+        int w_type, void *w, int vl_type, void *vl, int64_t ldvl, int vr_type, void *vr, int64_t ldvr, \
+        int type
 
 extern struct cusolver {
     void *solver, *blas; /* the two handles */
     CUstream stream;     /* that both work on */
     struct cusolver_functions functions[GEMMD_CF64 + 1];
-    /* gesvdp has only the generic interface, which takes options and the type of each array. */
+    /* gesvdp and geev have only the generic interface, which takes options and the type of each array. */
     void *options;
     int (*gesvdp_bufferSize)(CUSOLVER_GESVDP, size_t *device_bytes, size_t *host_bytes);
     int (*gesvdp)(CUSOLVER_GESVDP, void *device, size_t device_bytes, void *host, size_t host_bytes,
                   int *info, double *perturbation);
+    int (*geev_bufferSize)(CUSOLVER_GEEV, size_t *device_bytes,
+                           size_t *host_bytes); /* NULL in older releases */
+    int (*geev)(CUSOLVER_GEEV, void *device, size_t device_bytes, void *host, size_t host_bytes, int *info);
 } cusolver;
 
 /* The worker's context must be current. */

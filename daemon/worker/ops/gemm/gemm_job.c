@@ -73,7 +73,6 @@ void gemm_started(struct job *job, uint64_t now)
 {
     kernel_wait_stop(&gemm_of(job)->kernel_wait);
     job->started = true;
-    call_of(job)->preference.compile_later = false; /* it now waits for any kernel that it lacks */
     const uint64_t waited = now - job->received_at;
     gemm_of(job)->result.queue_us = MAX((double)waited / 1000 - gemm_of(job)->kernel_wait.microseconds, 0);
     histogram_add(&worker.statistics.queue_seconds, waited);

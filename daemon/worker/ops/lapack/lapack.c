@@ -16,7 +16,7 @@
 #include "proto/wire/lapack.h"
 
 /* A GPU is taken to hang after this many times the longest estimate, and kernel_seconds besides. */
-enum { HANG_FACTOR = 10, LOAD_LATER_MS = 5000 };
+enum { HANG_FACTOR = 10 };
 
 struct lapack_job {
     struct solver_task task;
@@ -32,9 +32,9 @@ struct call_off_loop {
     char message[ERROR_MESSAGE_MAX];
 };
 
-static enum { UNOPENED, SCHEDULED, OPENING, OPENED } library;
+static enum { UNOPENED, OPENING, OPENED } library;
 static struct call_off_loop opening, solving;
-static uv_timer_t open_timer, watchdog;
+static uv_timer_t watchdog;
 static struct job_queue waiting = TAILQ_HEAD_INITIALIZER(waiting);
 static struct job *running;
 static uint64_t running_since;
@@ -47,11 +47,6 @@ static struct lapack_job *payload_of(const struct job *job)
 static const struct solver *solver(void)
 {
     return device->is_gpu ? &cuda_solver : &cpu_solver;
-}
-
-bool lapack_is_running(void)
-{
-    return running;
 }
 
 static void keep_outcome(struct call_off_loop *call, gemmd_status status)
@@ -80,31 +75,16 @@ static void on_opened(uv_work_t *work, int status)
     worker_wake_jobs();
 }
 
-static void on_open_timer(uv_timer_t *timer)
-{
-    (void)timer;
-    library = OPENING;
-    uv_queue_work(worker.loop, &opening.work, open_off_loop, on_opened);
-}
-
 static gemmd_status accept_call(struct job *job)
 {
-    bool later = false;
     TRY(lapack_read(job->request, &payload_of(job)->task.call));
     TRY(field_int32(job->request, "kernel_wait_ms", 0, INT32_MAX, &payload_of(job)->wait_ms));
     TRY(field_int32(job->request, "estimate_max_ms", 0, INT32_MAX, &payload_of(job)->estimate_max_ms));
-    TRY(field_bool(job->request, "compile_later", &later));
     if (library == UNOPENED) {
-        uv_timer_init(worker.loop, &open_timer);
+        library = OPENING;
         uv_timer_init(worker.loop, &watchdog);
+        uv_queue_work(worker.loop, &opening.work, open_off_loop, on_opened);
     }
-    later &= payload_of(job)->wait_ms > 0;
-    if (library == UNOPENED || (library == SCHEDULED && !later)) {
-        library = SCHEDULED;
-        uv_timer_start(&open_timer, on_open_timer, later ? LOAD_LATER_MS : 0, 0);
-    }
-    if (library == SCHEDULED && later)
-        return FAIL(GEMMD_ERROR_NOT_READY, "the device's LAPACK is to be loaded later");
     return GEMMD_OK;
 }
 
@@ -287,17 +267,19 @@ static void on_solved(uv_work_t *work, int status)
         worker_abort();
     if (job_check(job, outcome_of(&solving)) && !payload->task.workspace &&
         job_check(job, take_workspace(job))) {
+        pool_pause_freeing(true);
         uv_queue_work(worker.loop, work, solve_off_loop, on_solved);
         return;
     }
     uv_timer_stop(&watchdog);
     pool_give(&payload->workspace);
+    pool_pause_freeing(false);
     if (job->status == GEMMD_OK)
         job_check(job, publish(job));
     running = NULL;
     job_finish(job);
     run_next();
-    worker_poll_soon();
+    worker_wake_jobs();
 }
 
 /* Users are served in a circle, by uid, and each user's jobs in their order. */

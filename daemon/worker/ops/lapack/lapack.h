@@ -4,6 +4,3 @@
 #include "daemon/worker/job/job.h"
 
 extern const struct operation lapack_operations[];
-
-/* Freeing device memory waits for the whole GPU, so the loop should not do it meanwhile. */
-bool lapack_is_running(void);
