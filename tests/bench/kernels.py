@@ -30,11 +30,9 @@ def main() -> int:
     )
     arguments, rest = parser.parse_known_args()
     output = arguments.output or BUILD / "bench" / f"{arguments.mode}.tsv"
-    shapes = Path(__file__).with_name("shapes.tsv")
+    shapes = [] if arguments.mode == "sweep" else ["--shapes", Path(__file__).with_name("shapes.tsv")]
     with output.open("w") as file:
-        done = subprocess.run(
-            [BUILD / "bench/kernel-bench", "--shapes", shapes, arguments.mode, *rest], stdout=file
-        )
+        done = subprocess.run([BUILD / "bench/kernel-bench", *shapes, arguments.mode, *rest], stdout=file)
     text = output.read_text()
     if arguments.mode not in ("survey", "sweep"):
         print(text)

@@ -17,7 +17,7 @@ static const char help[] =
     "  survey   the time and the estimate of many candidates, for each shape\n"
     "  errors   measured errors, beside cuBLASLt's\n"
     "  shapes   the shapes alone, as a file for `kctl tune`; needs no GPU\n"
-    "  --shapes FILE    instead of tests/bench/shapes.tsv\n"
+    "  --shapes FILE    instead of tests/bench/shapes.tsv, or of the sweep's problems\n"
     "  --random N       also N random shapes, in the group `random`\n"
     "  --sweep          take the sweep's problems, in any mode\n"
     "  --seed N         of either (1)\n"
@@ -44,7 +44,7 @@ static struct {
     int random, seed;
     double deadline;
     bool build_only, constant_b, sweep;
-} options = {.file = "tests/bench/shapes.tsv", .rows = "*", .seed = 1, .deadline = 1e300};
+} options = {.rows = "*", .seed = 1, .deadline = 1e300};
 
 static struct shape_list shapes;
 static struct progress *progress;
@@ -133,11 +133,11 @@ static bool parse_options(int count, char **words)
 
 static void list_shapes(void)
 {
-    const bool sweep = options.sweep || options.mode == &sweep_mode;
+    const bool sweep = options.sweep || (options.mode == &sweep_mode && !options.file);
     if (options.mode == &errors_mode)
         errors_list_shapes(&shapes);
     else if (!sweep)
-        must(shapes_read(options.file, NULL, &shapes));
+        must(shapes_read(options.file ? options.file : "tests/bench/shapes.tsv", NULL, &shapes));
     if (sweep)
         add_sweep_shapes(&shapes, options.random ? options.random : SWEEP_SHAPES, (uint64_t)options.seed);
     else
