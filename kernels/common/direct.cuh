@@ -79,12 +79,8 @@ template <class V> INLINE void store_four_fragments(const epilogue_params &p, co
 }
 
 // A warp's 16 rows by 8 * count columns.
-template <int count> INLINE void store_fragments(const epilogue_params &p, const Sum *sums, Place at)
+template <int count> INLINE void store_values(const epilogue_params &p, const Value *values, Place at)
 {
-    // C is read before D is written: they may be one matrix, so loads cannot pass stores.
-    Value values[4 * count];
-    combine_fragments<count>(p, sums, values, at, FragmentTerms<count>::load(p, at));
-    activate_all<4 * count>(values);
     constexpr bool BY_FOURS = sizeof(Output) == 2 && count % 4 == 0;
     if (!takes_vectors(p, at, 16, 8 * count, BY_FOURS ? 16 : alignof(Pair<Output>))) {
         store_singly<count>(p, values, at);
@@ -95,4 +91,13 @@ template <int count> INLINE void store_fragments(const epilogue_params &p, const
     } else {
         store_pairs<count>(p, values, at);
     }
+}
+
+template <int count> INLINE void store_fragments(const epilogue_params &p, const Sum *sums, Place at)
+{
+    // C is read before D is written: they may be one matrix, so loads cannot pass stores.
+    Value values[4 * count];
+    combine_fragments<count>(p, sums, values, at, FragmentTerms<count>::load(p, at));
+    activate_all<4 * count>(values);
+    store_values<count>(p, values, at);
 }

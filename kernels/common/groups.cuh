@@ -1,12 +1,15 @@
 // Reads the table of groups.h. For a family that takes gemm_params, a tile of a group becomes a tile of an
 // ordinary product, whose views start at the tile's first row, or at the group's first k.
-// Defines: GROUPED, a gemmd_grouping, in a grouped kernel.
+// Defines: GROUPED, a gemmd_grouping, in a grouped kernel; GATHERS, if it gathers.
 #pragma once
 #include "kernels/common/groups.h"
 #include "kernels/common/rejected.cuh"
 
 #ifndef GROUPED
 #define GROUPED 0
+#endif
+#ifndef GATHERS
+#define GATHERS 0
 #endif
 constexpr bool GROUPS_ROWS = GROUPED == 1, GROUPS_K = GROUPED == 2;
 
@@ -37,6 +40,11 @@ INLINE u32 count_tiles(u64 table, const schedule &plan)
 INLINE group_tile find_tile(u64 table, const schedule &plan, u32 tile, u32 slot_rows)
 {
     return group_tile_of(load_entry(table, tile / plan.tiles_along), tile, plan.tiles_along, slot_rows);
+}
+
+INLINE const int *tokens_of(u64 table, const schedule &plan)
+{
+    return reinterpret_cast<const int *>(table + group_tokens_offset(plan.tiles_across));
 }
 
 // Its row or column along the groups is 0.
@@ -87,9 +95,17 @@ INLINE gemm_params tile_product(const grouped_params &all, u32 tile, work &work)
     }
     const group_tile found = find_tile(all.table, p.schedule, tile, SWAPPED ? TILE_N : TILE_M);
     work = work_of(found, p.schedule, tile);
-    move_view<STORED>(SWAPPED ? p.y : p.x, found.row, 0);
+    if (!GATHERS)
+        move_view<STORED>(SWAPPED ? p.y : p.x, found.row, 0);
     move_view<OUTPUT>(p.epilogue.out, SWAPPED ? 0 : found.row, SWAPPED ? found.row : 0);
     (SWAPPED ? p.y_rows : p.x_rows) = found.end - found.row;
     (SWAPPED ? p.epilogue.columns : p.epilogue.rows) = found.end - found.row;
     return p;
+}
+
+// From the tile's first row on.
+INLINE const int *tile_tokens(const grouped_params &all, u32 tile)
+{
+    const schedule &plan = all.gemm.schedule;
+    return tokens_of(all.table, plan) + find_tile(all.table, plan, tile, SWAPPED ? TILE_N : TILE_M).row;
 }

@@ -7,7 +7,10 @@
  * Where groups cut rows, a slot is one tile's height of one group, and the table has an entry for each slot.
  * A group's slots form bands. A band's tiles run down the band first, and then across the weights, so that
  * each tile of weights comes from memory once for the whole band. Where groups cut k, the table has an entry
- * for each group, and the groups are the batches of an ordinary schedule. */
+ * for each group, and the groups are the batches of an ordinary schedule.
+ *
+ * For a kernel that gathers, a list follows the most entries that the table could have. It has an int for
+ * each row of the groups: the token, or row of A, that belongs there. */
 #ifndef GEMMD_GROUPS_H
 #define GEMMD_GROUPS_H
 
@@ -34,7 +37,8 @@ struct group_table {
 };
 
 /* The argument of a grouped kernel whose dense twin takes gemm_params. The schedule's `tiles` is an upper
- * bound, and where groups cut rows, `tiles_along` counts the tiles across the weights. */
+ * bound, and where groups cut rows, `tiles_along` counts the tiles across the weights, and `tiles_across`
+ * is group_slots_max. */
 struct grouped_params {
     struct gemm_params gemm;
     unsigned long long table;
@@ -56,6 +60,12 @@ SCHEDULE_FUNCTION unsigned group_slots_max(int rows, int groups, unsigned slot_r
 {
     const unsigned started = (unsigned)(groups < rows ? groups : rows);
     return slot_rows ? started + ((unsigned)rows - started) / slot_rows : (unsigned)groups;
+}
+
+/* In bytes from the table's start. */
+SCHEDULE_FUNCTION unsigned long long group_tokens_offset(unsigned slots_max)
+{
+    return sizeof(struct group_header) + (unsigned long long)slots_max * sizeof(struct group_entry);
 }
 
 /* The entry of slot `first + index`, in a group whose slots start at `first`. Its bands are even. */

@@ -141,6 +141,10 @@ static const char *why_unbuildable_layer(const struct kernel_spec *spec)
         return "this family has no grouped or gated kernels of these types";
     if (spec->split > 1 || (spec->grouping && spec->stream_k))
         return "grouped and gated kernels have no split-K, and grouped ones no stream-K";
+    if (spec->gathers && spec->grouping != GEMMD_GROUP_ROWS)
+        return "only groups of rows are gathered";
+    if (spec->gathers && (spec->swapped ? spec->cluster_m * spec->cluster_n : spec->cluster_n) > 1)
+        return "gathered rows are not multicast, and a swapped kernel that gathers has no cluster";
     /* A group starts at any index, but a line must start on 16 bytes. */
     if (spec->grouping == GEMMD_GROUP_ROWS && !(spec->swapped ? spec->y_k_major : spec->x_k_major))
         return "groups of rows need A by rows";
@@ -157,7 +161,7 @@ const char *spec_why_unbuildable(const struct kernel_spec *spec)
                              (spec->split > 1) * OPTION_SPLIT_K | spec->stream_k * OPTION_STREAM_K |
                              spec->pingpong * OPTION_PINGPONG | spec->direct * OPTION_DIRECT |
                              spec->widens * OPTION_WIDEN | (spec->grouping != 0) * OPTION_GROUPED |
-                             (spec->gate != 0) * OPTION_GATE;
+                             (spec->gate != 0) * OPTION_GATE | spec->gathers * OPTION_GATHER;
     if (options & ~family->options)
         return "this family has no such option";
     if (spec->triangle && !(spec_multiplies(spec) && has_square_tiles(spec)))
@@ -165,7 +169,7 @@ const char *spec_why_unbuildable(const struct kernel_spec *spec)
     const char *reason = family->options & OPTION_EPILOGUE ? why_unbuildable_epilogue(spec) : NULL;
     if (!reason && spec->via)
         reason = why_unbuildable_via(spec);
-    if (!reason && (spec->grouping || spec->gate))
+    if (!reason && (spec->grouping || spec->gate || spec->gathers))
         reason = why_unbuildable_layer(spec);
     if (reason || !family->why_unbuildable)
         return reason;

@@ -43,6 +43,7 @@ struct kernel_spec {
     gemmd_type via;
 
     gemmd_grouping grouping; /* see groups.h */
+    bool gathers;            /* a layer's first product reads each row from x, and not from a sorted copy */
 
     SPEC_EPILOGUE(SPEC_MEMBER)
 
@@ -117,6 +118,7 @@ enum family_option {
     OPTION_PACKED = 1 << 20, /* it takes only a packed B, which no other family does */
     OPTION_GROUPED = 1 << 24,
     OPTION_GATE = 1 << 25,
+    OPTION_GATHER = 1 << 26,
     OPTION_THREAD_TILE = 1 << 12,
     OPTION_VIA_S8 = 1 << 21 /* computes rejected tiles; and, on tensor cores, stores residues as s8 */
 };

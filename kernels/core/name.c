@@ -20,6 +20,8 @@ static void append_options(const struct kernel_spec *spec, char name[KERNEL_NAME
         name_append(name, "_via_%s", dtype_name(spec->via));
     if (spec->grouping)
         name_append(name, spec->grouping == GEMMD_GROUP_K ? "_grouped_k" : "_grouped");
+    if (spec->gathers)
+        name_append(name, "_gather");
     if (spec->c_type)
         name_append(name, "_c_%s", dtype_name(spec->c_type));
     if (spec->bias_type)
@@ -116,6 +118,7 @@ static void take_options(const char **text, struct kernel_spec *spec)
     spec->via = name_take_type(text, "_via_");
     if (name_take(text, "_grouped"))
         spec->grouping = name_take(text, "_k") ? GEMMD_GROUP_K : GEMMD_GROUP_ROWS;
+    spec->gathers = name_take(text, "_gather");
     spec->c_type = name_take_type(text, "_c_");
     spec->bias_type = name_take_type(text, "_bias_");
     spec->scaled = name_take(text, "_scaled");

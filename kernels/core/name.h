@@ -2,7 +2,8 @@
  *
  *   NAME     = FAMILY_INPUT[_WEIGHTS][_LAYOUTS]_OUTPUT SHAPE OPTIONS EPILOGUE
  *   SHAPE    = [_TILE][_CLUSTER][_tTHREAD_TILE][_sSTAGES]
- *   OPTIONS  = [_swap][_widen][_direct][_pingpong][_byBLOCKS][_split_kBLOCKS][_stream_k][_grouped[_k]]
+ *   OPTIONS  = [_swap][_widen][_direct][_pingpong][_byBLOCKS][_split_kBLOCKS][_stream_k]
+ *              [_grouped[_k | _gather]]
  *   EPILOGUE = [_c_TYPE][_bias_TYPE][_scaled][_ACTIVATION | _GATE]
  *
  * A family's options say which parts it has:

@@ -28,6 +28,8 @@ static void define_epilogue(struct kernel_recipe *recipe, const struct kernel_sp
         define_word(recipe, "GATE", names_get(&gate_names, spec->gate));
     if (spec->grouping)
         define_number(recipe, "GROUPED", spec->grouping);
+    if (spec->gathers)
+        define_number(recipe, "GATHERS", 1);
     if (spec->bias_type)
         define_word(recipe, "BIAS_TYPE", dtype_name(spec->bias_type));
 }

@@ -181,6 +181,8 @@ static const char *why_wrong_for_problem(const struct arrangement *a, int slices
         return "a product by way of another type takes no slices";
     if (spec->grouping != problem->grouping)
         return "its grouping is not the problem's";
+    if (spec->gathers && !problem->top_k)
+        return "it gathers, which is for the first product of a layer of experts";
     if (slices > 1 && problem->gate)
         return "a gate in the epilogue takes no slices";
     if (slices > 1)

@@ -82,6 +82,8 @@ static CUresult route(const struct run *run)
     CHECK(bytes_of_rows(run, "the index", p.index, p.tokens, (int64_t)p.top_k * size, &index));
     CHECK(bytes_of_rows(run, "x", p.x, p.tokens, p.row_bytes, &x));
     CHECK(bytes_of_rows(run, "the sorted rows", p.sorted, choices, p.row_bytes, &sorted));
+    int *list = p.list ? memory_at(run->device, p.list, (size_t)choices * sizeof(int)) : NULL;
+    ASSUME(run, list || !p.list);
     memset(places, -1, (size_t)choices * sizeof(int));
     for (int expert = 0; expert < p.experts; ends[expert++] = rows)
         for (int choice = 0; choice < choices; choice++) {
@@ -90,8 +92,11 @@ static CUresult route(const struct run *run)
                    (size_t)size);
             if (chosen != (uint64_t)expert)
                 continue;
-            memcpy(matrix_at(&sorted, 0, rows, 0), matrix_at(&x, 0, choice / p.top_k, 0),
-                   (size_t)p.row_bytes);
+            if (list)
+                list[rows] = choice / p.top_k;
+            else
+                memcpy(matrix_at(&sorted, 0, rows, 0), matrix_at(&x, 0, choice / p.top_k, 0),
+                       (size_t)p.row_bytes);
             places[choice] = rows++;
         }
     for (int i = 0; i < ROUTE_TABLES; i++)
@@ -151,6 +156,8 @@ struct product {
     struct matrix x, y, bias, out;
     struct packed_weight packed; /* instead of x, where it has a type */
     int64_t m, n, tile_m, tile_n;
+    const int *tokens; /* if it gathers */
+    int token_count;   /* as far as the groups show */
 };
 
 /* One tile: its first row and column, the end of its rows, and its range of k. */
@@ -172,6 +179,7 @@ static double x_at(const struct product *p, int64_t batch, int64_t row, int k)
 
 static double value_at(const struct product *p, const struct tile *tile, int64_t i, int64_t j)
 {
+    i = p->tokens ? p->tokens[i] : i;
     const int64_t row = p->spec->swapped ? j : i, column = p->spec->swapped ? i : j;
     const int tile_k = p->windows ? (int)p->x.shape.columns : 0;
     double sum = 0;
@@ -229,14 +237,28 @@ static CUresult bind_operands(const struct run *run, const struct sm90_params *m
     CHECK(matrix_of_view(run, "Out", params->epilogue.out, spec->output, shape, &p->out));
     if (maps->out_mapped)
         CHECK(matrix_of_map(run, "Out", &maps->out_map, spec->output, true, &p->out));
-    const struct shape x = {params->x_batch_step ? batches : 1, params->x_rows, params->k},
-                       y = {params->y_batch_step ? batches : 1, params->y_rows, params->k};
+    struct shape x = {params->x_batch_step ? batches : 1, params->x_rows, params->k},
+                 y = {params->y_batch_step ? batches : 1, params->y_rows, params->k};
+    if (spec->gathers)
+        (spec->swapped ? &y : &x)->rows = p->token_count;
     const bool mapped = spec_geometry(spec).needs & FEATURE_WGMMA;
+    const bool x_mapped = mapped && !(spec->gathers && !spec->swapped),
+               y_mapped = mapped && !(spec->gathers && spec->swapped);
     CHECK(spec->weights ? bind_packed(run, params->x, x, &p->packed)
-          : mapped      ? matrix_of_map(run, "X", &maps->x.whole, spec->input, spec->x_k_major, &p->x)
+          : x_mapped    ? matrix_of_map(run, "X", &maps->x.whole, spec->input, spec->x_k_major, &p->x)
                         : matrix_of_view(run, "X", params->x, spec->input, x, &p->x));
-    return mapped ? matrix_of_map(run, "Y", &maps->y.whole, spec->input, spec->y_k_major, &p->y)
-                  : matrix_of_view(run, "Y", params->y, spec->input, y, &p->y);
+    return y_mapped ? matrix_of_map(run, "Y", &maps->y.whole, spec->input, spec->y_k_major, &p->y)
+                    : matrix_of_view(run, "Y", params->y, spec->input, y, &p->y);
+}
+
+static CUresult bind_tokens(const struct run *run, uint64_t list, int rows, struct product *p)
+{
+    p->tokens = memory_at(run->device, list, (size_t)p->m * sizeof(int));
+    ASSUME(run, p->tokens && p->params.k * dtype_bytes(p->spec->input) % 16 == 0);
+    p->token_count = 1;
+    for (int row = 0; row < rows; row++)
+        p->token_count = MAX(p->token_count, p->tokens[row] + 1);
+    return CUDA_SUCCESS;
 }
 
 static CUresult multiply(const struct run *run)
@@ -269,6 +291,9 @@ static CUresult multiply(const struct run *run)
         batches = header->slots ? entries[header->slots - 1].group + 1 : 1;
         tiles = spec->grouping == GEMMD_GROUP_ROWS ? header->slots * s->tiles_along : tiles;
         ASSUME(run, tiles <= s->tiles);
+        if (spec->gathers)
+            CHECK(bind_tokens(run, (mapped ? maps.table : plain.table) + group_tokens_offset(s->tiles_across),
+                              header->slots ? entries[header->slots - 1].end : 0, &p));
     }
     CHECK(bind_operands(run, &maps, batches, &p));
     for (unsigned number = 0; number < tiles; number++) {

@@ -247,11 +247,21 @@ SM90_KERNELS = [
     "sm90_bf16_rr_bf16_128x256x64_1x1_s4_grouped_bias_bf16_clamped_swiglu",
     "sm90_bf16_rc_bf16_128x16x64_1x1_s6_swap_direct_by2_grouped_bias_bf16_swiglu",
     "sm90_bf16_rr_bf16_64x16x64_1x1_s8_swap_direct_by2_grouped_bias_bf16_clamped_swiglu",
+    "sm90_bf16_rc_bf16_128x256x64_1x1_s4_grouped_gather_swiglu",
+    "sm90_bf16_rr_bf16_128x256x64_2x1_s4_grouped_gather_bias_bf16_clamped_swiglu",
+    "sm90_f16_rc_f16_128x128x64_1x1_s5_pingpong_grouped_gather_geglu",
+    "sm90_bf16_rc_bf16_128x32x64_1x1_s5_swap_direct_by2_grouped_gather_swiglu",
+    "sm90_bf16_rc_bf16_128x16x64_1x1_s6_swap_direct_by2_grouped_gather_swiglu",
 ]
 OTHER_KERNELS = [
     "sm80_bf16_rc_bf16_128x128x64_s3_grouped_bias_bf16",
     "sm80_f16_rr_f16_64x16x64_s2_swap_by4_grouped",
     "sm80_bf16_cr_f32_64x64x64_s3_by2_grouped_k",
+    "sm80_bf16_rc_bf16_128x128x64_s3_bias_bf16_swiglu",
+    "sm80_f16_rr_f16_64x64x64_s3_by2_grouped_gather_geglu",
+    "sm80_bf16_rc_bf16_128x64x64_s2_by2_grouped_gather_bias_bf16_clamped_swiglu",
+    "sm80_bf16_rc_bf16_64x16x64_s2_swap_by4_grouped_gather_bias_bf16_swiglu",
+    "sm80_bf16_rr_bf16_64x16x64_s2_swap_by4_grouped_bias_bf16_clamped_swiglu",
     "portable_f32_f32_64x64x16_grouped_bias_f32",
     "portable_f64_f64_32x32x16_grouped_k",
 ]

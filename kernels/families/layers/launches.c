@@ -98,9 +98,12 @@ static void place_table(struct builder *builder, struct group_table *field,
 struct reserved_table table_reserve(struct builder *builder, const struct arrangement *a)
 {
     const unsigned rows = a->spec.grouping == GEMMD_GROUP_ROWS ? (unsigned)spec_slot_rows(&a->spec) : 0;
-    const int64_t slots = group_slots_max((int)grouped_extent(a->problem), (int)a->problem->batch, rows);
-    const int64_t bytes = (int64_t)sizeof(struct group_header) + slots * (int64_t)sizeof(struct group_entry);
-    return (struct reserved_table){{0, rows, a->schedule.band}, builder_reserve(builder, bytes)};
+    const uint64_t bytes =
+        group_tokens_offset(group_slots_max((int)grouped_extent(a->problem), (int)a->problem->batch, rows));
+    const int64_t list_bytes = a->spec.gathers ? a->problem->m * (int64_t)sizeof(int) : 0;
+    const struct location at = builder_reserve(builder, (int64_t)bytes + list_bytes);
+    return (struct reserved_table){
+        {0, rows, a->schedule.band}, at, a->spec.gathers, {at.source, at.offset + bytes}};
 }
 
 void groups_add_launch(struct builder *builder, const struct reserved_table *table)
@@ -140,7 +143,11 @@ void route_add_launch(struct builder *builder, const struct sorted_rows *sorted,
     builder_point(builder, &params.places, sorted->places);
     for (int i = 0; i < ROUTE_TABLES; i++)
         place_table(builder, &params.tables[i], &tables[i]);
-    const int64_t sorters = divide_up(problem->m * problem->top_k * params.row_bytes, COPIED_BYTES);
+    if (tables[0].lists_tokens)
+        builder_point(builder, &params.list, tables[0].tokens);
+    const int64_t choices = problem->m * problem->top_k,
+                  sorters = tables[0].lists_tokens ? divide_up(choices, GROUPS_MAX)
+                                                   : divide_up(choices * params.row_bytes, COPIED_BYTES);
     builder_end(builder, smaller(sorters + ROUTE_TABLES, builder->gpu->sm_count), sizeof params);
 }
 

@@ -10,6 +10,8 @@ extern const struct family groups_family, route_family, combine_family, gate_fam
 struct reserved_table {
     struct group_table shape;
     struct location location;
+    bool lists_tokens;
+    struct location tokens;
 };
 
 struct reserved_table table_reserve(struct builder *builder, const struct arrangement *a);

@@ -20,15 +20,17 @@ struct groups_params {
     long long row_bytes;
 };
 
-/* Sorts the `tokens * top_k` choices by their experts. It copies each choice's row of x to its place in
- * `sorted`, notes that place, or -1 for no expert, and writes a table for each of the two products. A block
- * has a thread for each expert. The order within an expert is not fixed, and no result depends on it. */
+/* Sorts the `tokens * top_k` choices by their experts. It notes each choice's place, or -1 for no expert,
+ * and writes a table for each of the two products. If the first product gathers, it lists each place's token,
+ * and else it copies the token's row of x to that place in `sorted`. A block has a thread for each expert.
+ * The order within an expert is not fixed, and no result depends on it. */
 enum { ROUTE_TABLES = 2 };
 
 struct route_params {
     struct byte_rows index, x, sorted;
     long long row_bytes;
     unsigned long long places; /* int [tokens, top_k] */
+    unsigned long long list;   /* of tokens, as in groups.h; or 0 */
     int tokens, top_k, experts, index_is_wide;
     struct group_table tables[ROUTE_TABLES];
 };

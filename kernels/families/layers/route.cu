@@ -1,5 +1,5 @@
 // A counting sort of tokens by their experts, in one launch: see route_params. Every block counts all of the
-// choices, which costs little beside copying the rows, and so no block waits for another. Each then places
+// choices, which costs little beside the products, and so no block waits for another. Each then places
 // its own range of the choices. The last blocks write the tables instead, if there are enough.
 #include "kernels/families/layers/table.cuh"
 
@@ -76,7 +76,11 @@ extern "C" __global__ void __launch_bounds__(GROUPS_MAX) KERNEL(const __grid_con
             const int expert = expert_of(p, first + own);
             places[own] = expert < 0 ? -1 : atomicAdd(next + expert, 1);
             global(reinterpret_cast<int *>(p.places) + first + own) = places[own];
+            if (p.list && expert >= 0)
+                global(reinterpret_cast<int *>(p.list) + places[own]) = (first + own) / p.top_k;
         }
+        if (p.list)
+            continue;
         __syncthreads();
         if (has_whole_chunks(p.x, p.row_bytes))
             copy_rows<uint4>(p, places, first, min(end - first, u32(GROUPS_MAX)));

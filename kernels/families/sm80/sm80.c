@@ -51,11 +51,19 @@ static int spare_registers(const struct geometry *g)
     return geometry_registers(g) - g->accumulators - (int)smaller(100, 48 + g->accumulators / 2);
 }
 
+/* With fewer than these, ptxas spills the addresses of a thread's rows. */
+static int gathering_registers(const struct kernel_spec *spec, const struct geometry *g)
+{
+    return spec->gathers ? 32 + 4 * spec_slot_rows(spec) * (LINE_BYTES / 16) / g->threads : 0;
+}
+
 static const char *sm80_why_unbuildable(const struct kernel_spec *spec, const struct geometry *g)
 {
     if (spec->widens && !dtype_is_fp8(spec->input))
         return "only fp8 is widened";
-    const char *reason = why_unbuildable_ring(spec, g, spare_registers(g));
+    if (spec->gate && dtype_bytes(spec->output) != 2)
+        return "a gate in the epilogue gives 16-bit results";
+    const char *reason = why_unbuildable_ring(spec, g, spare_registers(g) - gathering_registers(spec, g));
     if (reason)
         return reason;
     const int size = dtype_bytes(g->stored);
@@ -77,6 +85,11 @@ static const char *sm80_why_unfit_for_gpu(const struct geometry *g, const struct
     return NULL;
 }
 
+static const char *sm80_arrange(struct arrangement *a)
+{
+    return spec_is_halved(&a->spec) && a->problem->n % 16 ? "it takes gates and ups in blocks of 8" : NULL;
+}
+
 /* Each warp converts its own fragments, on integer units that finish two warps' instructions a clock. */
 static double widening_clocks(const struct arrangement *a)
 {
@@ -94,21 +107,22 @@ static void sm80_cost(const struct arrangement *a, struct block_work *work)
     cost_add_ring(a, work);
 }
 
-const struct family sm80_family = {.name = "sm80",
-                                   .source = "kernels/families/sm80/sm80.cu",
-                                   .parameter_bytes = sizeof(struct gemm_params),
-                                   .options = OPTION_GROUPED | OPTION_EPILOGUE | OPTION_LAYOUTS |
-                                              OPTION_TF32 | OPTION_SPLIT_F32 | OPTION_VIA_S8 | OPTION_STAGES |
-                                              OPTION_BLOCKS_PER_SM | OPTION_WIDEN,
-                                   .geometry = sm80_geometry,
-                                   .why_unbuildable = sm80_why_unbuildable,
-                                   .why_unfit_for_gpu = sm80_why_unfit_for_gpu,
-                                   .define = define_ring,
-                                   .tensor_cores = true,
-                                   .alignment = 16,
-                                   .shapes = shapes,
-                                   .narrow_shapes = narrow_shapes,
-                                   .superseded_by = FEATURE_WGMMA,
-                                   .useful_stages = 5,
-                                   .add_launch = builder_add_product,
-                                   .cost = sm80_cost};
+const struct family sm80_family = {
+    .name = "sm80",
+    .source = "kernels/families/sm80/sm80.cu",
+    .parameter_bytes = sizeof(struct gemm_params),
+    .options = OPTION_GROUPED | OPTION_GATE | OPTION_GATHER | OPTION_EPILOGUE | OPTION_LAYOUTS | OPTION_TF32 |
+               OPTION_SPLIT_F32 | OPTION_VIA_S8 | OPTION_STAGES | OPTION_BLOCKS_PER_SM | OPTION_WIDEN,
+    .geometry = sm80_geometry,
+    .why_unbuildable = sm80_why_unbuildable,
+    .why_unfit_for_gpu = sm80_why_unfit_for_gpu,
+    .define = define_ring,
+    .tensor_cores = true,
+    .alignment = 16,
+    .shapes = shapes,
+    .narrow_shapes = narrow_shapes,
+    .superseded_by = FEATURE_WGMMA,
+    .useful_stages = 5,
+    .arrange = sm80_arrange,
+    .add_launch = builder_add_product,
+    .cost = sm80_cost};

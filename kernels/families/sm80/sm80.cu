@@ -1,7 +1,7 @@
 // The family for GPUs without wgmma: cp.async fills a ring of stages, and each warp multiplies its part of
 // the tile by mma.sync. A Warp type says how fragments of the operands are loaded and multiplied.
-#include "kernels/common/direct.cuh"
 #include "kernels/common/groups.cuh"
+#include "kernels/families/sm80/gated.cuh"
 #include "kernels/families/sm80/pipeline.cuh"
 
 constexpr int WARP_M = TILE_M / WARPS_M, WARP_N = TILE_N / WARPS_N;
@@ -44,8 +44,8 @@ INLINE void promote_after(int turn, Sums &fresh, Sums &sums)
 // One tile's pass over k. A turn multiplies one stage, and starts the copies for the turn STAGES - 1 later.
 struct Pass {
     const u8 *shared;
-    const XTile x;
-    const YTile y;
+    XTile x;
+    YTile y;
     const int first_step, turns;
     int reading = 0, filling = STAGES - 1;
 
@@ -175,12 +175,22 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         const gemm_params &p = tile_product(argument, tile, work);
         Warp warp(p, warp_row, warp_column);
         Sums sums;
-        Pass(p, work, shared).accumulate(warp, sums);
+        Pass pass(p, work, shared);
+#if GATHERS && SWAPPED
+        pass.y.find_rows(tile_tokens(argument, tile));
+#elif GATHERS
+        pass.x.find_rows(tile_tokens(argument, tile));
+#endif
+        pass.accumulate(warp, sums);
         __syncthreads(); // the next tile's copies must not overtake a slow warp's loads
 #pragma unroll
-        for (int i = 0; i < FRAGMENTS_M; i++)
-            store_fragments<FRAGMENTS_N>(p.epilogue, sums[i],
-                                         {work.output, int(work.row * TILE_M) + warp_row + 16 * i,
-                                          int(work.column * TILE_N) + warp_column});
+        for (int i = 0; i < FRAGMENTS_M; i++) {
+            const Place at{work.output, int(work.row * TILE_M) + warp_row + 16 * i,
+                           int(work.column * TILE_N) + warp_column};
+            if constexpr (GATED)
+                store_gated<FRAGMENTS_N>(p.epilogue, sums[i], at);
+            else
+                store_fragments<FRAGMENTS_N>(p.epilogue, sums[i], at);
+        }
     }
 }

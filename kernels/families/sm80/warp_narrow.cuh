@@ -2,9 +2,10 @@
 // transposed.
 #pragma once
 #include "kernels/common/mma.cuh"
+#include "kernels/families/sm80/layer_tiles.cuh"
 
-using XTile = Tile<X_K_MAJOR, TILE_M, 0>;
-using YTile = Tile<Y_K_MAJOR, TILE_N, 0>;
+using XTile = OperandTile<X_K_MAJOR, TILE_M, SWAPPED>;
+using YTile = OperandTile<Y_K_MAJOR, TILE_N, !SWAPPED>;
 
 constexpr bool WIDENS = is_same<STORED, e4m3> || is_same<STORED, e5m2>;
 

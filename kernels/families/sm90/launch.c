@@ -48,10 +48,26 @@ void sm90_map_lines(struct builder *builder, const struct arrangement *a, const 
         builder_map(builder, &maps->edge, location, &map);
 }
 
+/* A gathered A has a row for each token, and a box is one row. */
+static void map_tokens(struct builder *builder, const struct arrangement *a, const struct input *input,
+                       const struct view *view, const struct operand_maps *maps)
+{
+    struct input tokens = *input;
+    tokens.rows = tokens.lines = a->problem->m / a->problem->top_k;
+    builder_point(builder, &view->address, builder->operands[OPERAND_A]);
+    builder_align(builder, builder->operands[OPERAND_A], 16);
+    if (!sm90_gather_warps(&a->spec))
+        sm90_map_lines(builder, a, &tokens, view, 1, maps);
+}
+
 /* A box is one block's piece of a tile that `sharers` blocks load together. */
 static void map_input(struct builder *builder, const struct arrangement *a, const struct input *input,
                       const struct view *view, const struct operand_maps *maps)
 {
+    if (a->spec.gathers && input->side.id == OPERAND_A) {
+        map_tokens(builder, a, input, view, maps);
+        return;
+    }
     const int tile_rows = input == &a->x ? a->spec.tile_m : a->spec.tile_n;
     const int sharers = input == &a->x ? a->spec.cluster_n : a->spec.cluster_m;
     sm90_map_lines(builder, a, input, view, (input->k_major ? tile_rows : a->geometry.tile_k) / sharers,

@@ -13,3 +13,9 @@ void sm90_cost(const struct arrangement *a, struct block_work *work);
 void sm90_map_lines(struct builder *builder, const struct arrangement *a, const struct input *input,
                     const struct view *view, int box_lines, const struct operand_maps *maps);
 void sm90_place_stream_k(struct builder *builder, const struct arrangement *a, struct sm90_params *params);
+
+/* That copy gathered rows by cp.async: see gather.cuh. */
+static inline int sm90_gather_warps(const struct kernel_spec *spec)
+{
+    return spec->gathers && !(spec->swapped && spec->tile_n <= 16) ? 4 : 0;
+}

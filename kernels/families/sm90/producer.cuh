@@ -20,7 +20,7 @@ struct Source {
 };
 
 // Loads one operand's tiles. Each of the `sharers` blocks that need a tile loads a piece of it for all of
-// them. The tiles of groups of rows, and the halves of gated.cuh, start anywhere, and so fit no edge map.
+// them. The tiles of groups of rows, and the halves of a gate, start anywhere, and so fit no edge map.
 template <bool k_major, int rows, int sharers, bool is_b> struct Loader {
     static constexpr int HALVES = HALVED && is_b ? 2 : 1;
     static constexpr bool TRIMS = ::TRIMS && HALVES == 1 && (is_b || !GROUPS_ROWS);

@@ -1,7 +1,7 @@
 // The epilogue of one warp's share of a wgmma tile: its loads, which start early, and its stores.
 #pragma once
+#include "kernels/common/gated_fragments.cuh"
 #include "kernels/families/sm90/deferred_store.cuh"
-#include "kernels/families/sm90/gated.cuh"
 #include "kernels/families/sm90/ring.cuh"
 
 constexpr int BANDS = TILE_M / (16 * WARPS_M); // of 64 rows, for each warpgroup

@@ -89,7 +89,7 @@ static void sm90_geometry(const struct kernel_spec *spec, struct geometry *g)
     g->chunk_k = words == 4 && spec->blocks_per_sm > 1 ? g->tile_k / 2 : g->tile_k;
     g->accumulators = sums + (g->promotes ? g->chunk_n / 2 : 0);
     g->moves_registers = math_warps > 4 && spec->blocks_per_sm == 1 && g->accumulators * words > 64;
-    g->threads = 32 * math_warps + (g->moves_registers ? 128 : 32);
+    g->threads = 32 * math_warps + (g->moves_registers || sm90_gather_warps(spec) ? 128 : 32);
     g->stage_bytes = g->parts * (spec->tile_m + spec->tile_n) * line_bytes;
     g->barrier_bytes = 16;
     g->shared_bytes =
@@ -176,12 +176,14 @@ static void sm90_define(struct kernel_recipe *recipe, const struct kernel_spec *
     define_number(recipe, "STAGING_BYTES", g->staging_bytes ? g->staging_bytes : 2048);
     define_number(recipe, "STRIP_BYTES", g->strip_bytes);
     define_number(recipe, "DEFERRED_COLUMNS", g->deferred_columns);
+    if (spec->gathers)
+        define_number(recipe, "GATHER_WARPS", sm90_gather_warps(spec));
 }
 
 const struct family sm90_family = {.name = "sm90",
                                    .source = "kernels/families/sm90/sm90.cu",
                                    .parameter_bytes = sizeof(struct sm90_params),
-                                   .options = OPTION_GROUPED | OPTION_GATE | OPTION_EPILOGUE |
+                                   .options = OPTION_GROUPED | OPTION_GATE | OPTION_GATHER | OPTION_EPILOGUE |
                                               OPTION_LAYOUTS | OPTION_TF32 | OPTION_SPLIT_F32 |
                                               OPTION_VIA_S8 | OPTION_STAGES | OPTION_BLOCKS_PER_SM |
                                               OPTION_CLUSTER | OPTION_SPLIT_K | STREAM_K | PINGPONG | DIRECT,

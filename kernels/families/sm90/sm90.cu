@@ -2,7 +2,7 @@
 // are persistent, and take their work from tiles.cuh. sm90.c lists the defines. Shared memory
 // holds the stages, then what the epilogue needs, then the mailbox, then a full and an empty
 // barrier for each stage.
-#include "kernels/families/sm90/producer.cuh"
+#include "kernels/families/sm90/gather.cuh"
 #if DOUBLE
 #include "kernels/families/sm90/consumer_double.cuh"
 #else
@@ -12,8 +12,12 @@
 // The first loads wait for these, so they come before all else.
 INLINE void prefetch_maps(const sm90_params &p)
 {
-    XLoader::prefetch_maps(p.x, p.gemm.x_rows);
-    YLoader::prefetch_maps(p.y, p.gemm.y_rows);
+    if (!GATHERS || SWAPPED)
+        XLoader::prefetch_maps(p.x, p.gemm.x_rows);
+    if (!GATHERS || !SWAPPED)
+        YLoader::prefetch_maps(p.y, p.gemm.y_rows);
+    if (GATHERS && !GATHER_WARPS)
+        prefetch_map(p.y.whole);
     if (!DIRECT && p.out_mapped)
         prefetch_map(p.out_map);
 }
@@ -22,7 +26,7 @@ INLINE void prefetch_maps(const sm90_params &p)
 INLINE void prepare_barriers(const sm90_params &p, const Ring &ring)
 {
     for (int stage = 0; stage < STAGES; stage++) {
-        barrier_init(ring.full() + 8 * stage, 1);
+        barrier_init(ring.full() + 8 * stage, GATHER_WARPS ? 2 : 1);
         barrier_init(ring.empty() + 8 * stage, TEAM_WARPS * PEERS);
     }
     if (SPLIT > 1)
@@ -62,14 +66,19 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
             asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(MATH_WARPS == 8 ? 40 : 32));
         Tiles tiles(p, ring.mailbox());
         const Producer producer{p, tiles, ring};
-        const u32 early = p.early != EARLY_NONE && tiles.more ? min(tiles.steps(), STAGES) : 0;
+        [[maybe_unused]] const u32 early =
+            p.early != EARLY_NONE && tiles.more ? min(tiles.steps(), STAGES) : 0;
         if (MULTICAST > 1)
             cluster_await_peers();
+#if GATHERS
+        Gatherer{p, tiles, producer}.run(warp - MATH_WARPS);
+#else
         if (produces && elected())
             producer.begin(early);
         await_previous_kernel(!p.trigger_steps);
         if (produces && elected())
             producer.run(early);
+#endif
         if (SPLIT > 1)
             cluster_await_peers();
     } else {

@@ -17,6 +17,9 @@
 /* Grouped estimates are rough, and in races on an H200 a gate in the epilogue never lost. */
 static const double GROUPED_FUSING_MARGIN = 1.2;
 
+/* A row is copied once, but gathered again for each tile of the weights. */
+enum { GATHERING_COLUMNS_MAX = 8192 };
+
 /* One product, and how it will run. The arrangement points at `whole`, or at `inner` if the gate follows. */
 struct stage {
     struct problem whole, inner;
@@ -33,17 +36,19 @@ static gemmd_status choose(const struct problem *problem, const struct gpu *gpu,
     return GEMMD_OK;
 }
 
-static bool names_a_gate(const struct preference *wanted)
+/* All zeros if there is none. */
+static struct kernel_spec named_spec(const struct preference *wanted)
 {
     struct kernel_spec spec;
-    return wanted->kernel[0] && spec_parse(wanted->kernel, &spec) == GEMMD_OK && spec.gate;
+    return wanted->kernel[0] && spec_parse(wanted->kernel, &spec) == GEMMD_OK ? spec
+                                                                              : (struct kernel_spec){0};
 }
 
 static gemmd_status choose_stage(struct stage *stage, const struct gpu *gpu, const struct preference *wanted)
 {
     double fused = INFINITY, apart = INFINITY;
     struct arrangement inner;
-    const bool must_fuse = names_a_gate(wanted); /* first, since parsing may replace the thread's message */
+    const bool must_fuse = named_spec(wanted).gate; /* first: parsing may replace the thread's message */
     const gemmd_status status = choose(&stage->whole, gpu, wanted, &stage->a, &fused);
     if (!stage->whole.gate || must_fuse)
         return status;
@@ -88,19 +93,56 @@ static gemmd_status lay_out_product(struct builder builder, const struct prefere
     return add_stage(builder, &stage);
 }
 
-/* The second product's results take the place of the first one's A, which has the same shape. */
+/* Changes a layer's first product to its twin that reads the rows where they lie in x, if there is one. */
+static const char *gather_rows(struct stage *stage, const struct problem *layer,
+                               const struct preference *wanted)
+{
+    const struct operand *x = &layer->operands[OPERAND_A];
+    const int size = dtype_bytes(x->type);
+    struct kernel_spec twin = stage->a.spec;
+    struct arrangement a;
+    twin.gathers = true;
+    if (x->alignment < 16 || (x->ld | layer->k) * size % 16 || x->ld * size > UINT32_MAX)
+        return "it gathers rows that start and end on 16 bytes, and lie less than 4 GiB apart";
+    const char *refusal = spec_why_unbuildable(&twin);
+    if (refusal || (refusal = arrange(stage->a.problem, stage->a.gpu, &twin, wanted, &a)))
+        return refusal;
+    stage->whole.operands[OPERAND_A].ld = stage->inner.operands[OPERAND_A].ld = x->ld;
+    return arrange(a.problem, a.gpu, &twin, wanted, &stage->a);
+}
+
+static bool gathering_pays(const struct arrangement *a)
+{
+    return a->problem->n <= GATHERING_COLUMNS_MAX;
+}
+
+static gemmd_status choose_first(struct stage *stage, const struct builder *layer,
+                                 const struct preference *wanted)
+{
+    stage->whole = experts_product(layer->problem, true);
+    TRY(choose_stage(stage, layer->gpu, wanted));
+    const bool named = stage->a.spec.gathers;
+    if (!named && (wanted->kernel[0] || !gathering_pays(&stage->a)))
+        return GEMMD_OK;
+    const char *refusal = gather_rows(stage, layer->problem, wanted);
+    return refusal && named
+               ? FAIL(GEMMD_ERROR_UNSUPPORTED, "%s cannot run this layer: %s", wanted->kernel, refusal)
+               : GEMMD_OK;
+}
+
+/* Unless the first product gathers, its A is where the second one's results will be. */
 static gemmd_status lay_out_experts(struct builder layer, const struct preference *wanted)
 {
     struct stage stages[ROUTE_TABLES];
     struct reserved_table tables[ROUTE_TABLES];
-    for (int i = 0; i < ROUTE_TABLES; i++) {
-        struct preference own = *wanted;
-        if (names_a_gate(wanted) != (i == 0))
-            own.kernel[0] = 0;
-        stages[i].whole = experts_product(layer.problem, i == 0);
-        TRY(choose_stage(&stages[i], layer.gpu, &own));
+    struct preference own[ROUTE_TABLES] = {*wanted, *wanted};
+    const struct kernel_spec named = named_spec(wanted);
+    own[named.gate || named.gathers ? 1 : 0].kernel[0] = 0;
+    TRY(choose_first(&stages[0], &layer, &own[0]));
+    stages[1].whole = experts_product(layer.problem, false);
+    TRY(choose_stage(&stages[1], layer.gpu, &own[1]));
+    for (int i = 0; i < ROUTE_TABLES; i++)
         tables[i] = table_reserve(&layer, &stages[i].a);
-    }
     spec_name(&stages[0].a.spec, layer.plan->kernel);
     struct sorted_rows sorted = {.ld = stages[1].whole.operands[OPERAND_D].ld};
     sorted.rows = reserve_d(&layer, &stages[1].whole);
@@ -108,7 +150,8 @@ static gemmd_status lay_out_experts(struct builder layer, const struct preferenc
     route_add_launch(&layer, &sorted, tables);
 
     struct builder first = layer, second = layer;
-    first.operands[OPERAND_A] = second.operands[OPERAND_D] = sorted.rows;
+    first.operands[OPERAND_A] = stages[0].a.spec.gathers ? layer.operands[OPERAND_A] : sorted.rows;
+    second.operands[OPERAND_D] = sorted.rows;
     first.operands[OPERAND_D] = second.operands[OPERAND_A] = reserve_d(&layer, &stages[0].whole);
     first.group_table = tables[0].location;
     second.group_table = tables[1].location;

@@ -147,5 +147,7 @@ def test_plans_on_the_fake_driver(fake_daemon):
         python("layers.check_bad_routing(ON, F16)")
         kernel = "sm90_f16_rc_f16_128x8x64_1x1_s4_swap_direct_by2_grouped_bias_f16_swiglu"
         python(f"layers.check_experts(ON, 1, F16, 'swiglu', 4, 3, 9, 20, 70, bias=True, kernel='{kernel}')")
+        kernel = kernel.replace("grouped", "grouped_gather")
+        python(f"layers.check_experts(ON, 1, F16, 'swiglu', 4, 3, 9, 24, 70, bias=True, kernel='{kernel}')")
         python("bool(layers.check_quantized(HOST, 0, F16, 'clamped_swiglu', 'int4', 2, 2, 3, 128, 128))")
         python("layers.check_gated(ON, 0, F16, 'clamped_swiglu', 3, 5, 8)")

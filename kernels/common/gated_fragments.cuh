@@ -1,5 +1,5 @@
 // Applies a gate to a warp's sums. Tiles count gate and up columns together, and so are twice as wide as
-// their results. Where the weights are two halves, the producer loads half of a tile from each, which puts a
+// their results. Where the weights are two halves, a kernel loads half of a tile from each, which puts a
 // gate and its up in the same lane. Interleaved weights are loaded as they lie, and lanes trade values
 // instead.
 #pragma once
@@ -47,7 +47,7 @@ INLINE void gate_columns(const epilogue_params &p, const Sum *sums, Value *value
     }
 }
 
-// For a swapped kernel, whose tile of 128 rows is a band of gates and then a band of ups.
+// For a swapped sm90 kernel, whose tile of 128 rows is a band of gates and then a band of ups.
 template <int count> INLINE void store_gated_bands(epilogue_params p, const Sum *sums, Place at)
 {
     Value values[4 * count];
