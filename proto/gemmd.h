@@ -241,6 +241,19 @@ typedef enum gemmd_grouping {
 /* 64-bit indices are described as pairs of s32, so their ld counts two for each. */
 typedef enum gemmd_index_type { GEMMD_INDEX_32 = 0, GEMMD_INDEX_64 = 1 } gemmd_index_type;
 
+/* Passes over rows, for training a layer. Only plans take them. Operands are row-major and of A's type, and
+ * rows start and end on 16 bytes. `weight` may be absent, and then counts as 1. */
+typedef enum gemmd_pass {
+    GEMMD_PASS_NONE = 0,
+    GEMMD_PASS_GATE = 1, /* D [m, n / 2] = weight [m, 1] gate(A [m, n]) */
+    /* B [m, n / 2] is the gradient of that D. Of D [m, k], the first n columns get A's gradient, and the next
+     * gets the weight's. Any others are left alone. */
+    GEMMD_PASS_GATE_GRADIENT = 2,
+    /* D[t] = sum over j of weight[t, j] A[index[t, j]], for A [k, n], D [m, n], and a packed `index` of s32
+     * [m, top_k]. An index that names no row adds nothing. */
+    GEMMD_PASS_COMBINE = 3
+} gemmd_pass;
+
 enum { GEMMD_GROUPS_MAX = 1024 }; /* and experts */
 
 /* A is m x k, B is k x n, C and D are m x n, and bias has n elements. Scales are f32 unless their `type`
@@ -281,6 +294,8 @@ typedef struct gemmd_gemm {
     int32_t top_k;
     gemmd_index_type index_type;
     gemmd_operand offsets, index, weight, down, down_bias;
+    gemmd_pass row_pass; /* instead of a product */
+    uint32_t reserved;   /* 0 */
 } gemmd_gemm;
 #define GEMMD_GEMM_INIT GEMMD_SCALED_INIT_(gemmd_gemm) /* alpha is 1 */
 

@@ -6,7 +6,9 @@
 #include "proto/error.h"
 
 static const struct op *const ops[OP_COUNT] = {
-    [OP_GEMM] = &gemm_op, [OP_GATED] = &gated_op, [OP_GROUPED] = &grouped_op, [OP_EXPERTS] = &experts_op};
+    [OP_GEMM] = &gemm_op,       [OP_GATED] = &gated_op,         [OP_GROUPED] = &grouped_op,
+    [OP_EXPERTS] = &experts_op, [OP_GATE_PASS] = &gate_pass_op, [OP_GATE_GRADIENT] = &gate_gradient_op,
+    [OP_COMBINE] = &combine_op};
 
 const struct op *op_of(enum op_id id)
 {

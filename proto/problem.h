@@ -4,6 +4,7 @@
 #include "proto/ops/gemm/gemm.h"
 #include "proto/ops/gemm/symmetry.h"
 #include "proto/ops/layers/layers.h"
+#include "proto/ops/layers/passes.h"
 
 /* ---- Any problem ---- */
 

@@ -172,6 +172,7 @@ static const char *const sample[] = {
     "route",
     "combine_bf16_f32",
     "gate_f32_bf16_geglu",
+    "gate_gradient_bf16_bf16_swiglu",
     "repack_copy_2",
     "repack_copy_16",
     "repack_widen_e4m3",

@@ -8,7 +8,16 @@
 #include "proto/ops/layers/fields.h"
 #include "proto/ops/operand.h"
 
-enum op_id { OP_GEMM, OP_GATED, OP_GROUPED, OP_EXPERTS, OP_COUNT };
+enum op_id {
+    OP_GEMM,
+    OP_GATED,
+    OP_GROUPED,
+    OP_EXPERTS,
+    OP_GATE_PASS,
+    OP_GATE_GRADIENT,
+    OP_COMBINE,
+    OP_COUNT
+};
 
 /* These numbers travel in plans. An operand has the same key in every operation that takes it. */
 enum operand_id {

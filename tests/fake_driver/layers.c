@@ -107,22 +107,24 @@ static CUresult route(const struct run *run)
 static CUresult combine(const struct run *run)
 {
     struct combine_params p;
-    struct matrix sorted, weight, out;
+    struct matrix sorted, weight = {0}, out;
     TAKE_PARAMETERS(run, p);
     const int64_t choices = (int64_t)p.tokens * p.top_k, chunk = 16 / dtype_bytes(run->spec.input);
     const int *places = memory_at(run->device, p.places, (size_t)choices * sizeof(int));
     ASSUME(run, places && p.sorted.row_stride % chunk == 0);
     CHECK(matrix_of_view(run, "the sorted rows", p.sorted, run->spec.input,
-                         (struct shape){1, choices, roundup(p.columns, chunk)}, &sorted));
-    CHECK(matrix_of_view(run, "the weights", p.weight, run->spec.bias_type,
-                         (struct shape){1, p.tokens, p.top_k}, &weight));
+                         (struct shape){1, p.rows, roundup(p.columns, chunk)}, &sorted));
+    if (p.weight.address)
+        CHECK(matrix_of_view(run, "the weights", p.weight, run->spec.bias_type,
+                             (struct shape){1, p.tokens, p.top_k}, &weight));
     CHECK(matrix_of_view(run, "Out", p.out, run->spec.input, (struct shape){1, p.tokens, p.columns}, &out));
     for (int token = 0; token < p.tokens; token++, places += p.top_k)
         for (int column = 0; column < p.columns; column++) {
             double sum = 0;
             for (int j = 0; j < p.top_k; j++)
-                sum += places[j] < 0 ? 0
-                                     : real_at(&weight, 0, token, j) * real_at(&sorted, 0, places[j], column);
+                if (places[j] >= 0 && places[j] < p.rows)
+                    sum += (p.weight.address ? real_at(&weight, 0, token, j) : 1) *
+                           real_at(&sorted, 0, places[j], column);
             matrix_set(&out, 0, token, column, sum);
         }
     return CUDA_SUCCESS;
@@ -144,6 +146,46 @@ static CUresult gate(const struct run *run)
                 matrix_set(&out, batch, row, i,
                            gated(run->spec.gate, real_at(&sums, batch, row, halves ? i : 2 * i),
                                  real_at(&sums, batch, row, halves ? p.columns + i : 2 * i + 1)));
+    return CUDA_SUCCESS;
+}
+
+/* Gradients are central differences. */
+static CUresult gate_rows(const struct run *run)
+{
+    static const double STEP = 1e-6;
+    struct gate_rows_params p;
+    struct matrix values, gradient = {0}, weights = {0}, out;
+    TAKE_PARAMETERS(run, p);
+    const gemmd_type type = run->spec.input;
+    const gemmd_gate kind = run->spec.gate;
+    const bool backward = run->spec.family == &gate_gradient_family, halves = spec_is_halved(&run->spec);
+    const int64_t width = backward ? 2L * p.columns + (p.weight.address != 0) : p.columns;
+    CHECK(matrix_of_view(run, "the values", p.values, type, (struct shape){1, p.rows, 2L * p.columns},
+                         &values));
+    CHECK(matrix_of_view(run, "Out", p.out, type, (struct shape){1, p.rows, width}, &out));
+    if (backward)
+        CHECK(matrix_of_view(run, "the gradient", p.gradient, type, (struct shape){1, p.rows, p.columns},
+                             &gradient));
+    if (p.weight.address)
+        CHECK(matrix_of_view(run, "the weights", p.weight, type, (struct shape){1, p.rows, 1}, &weights));
+    for (int row = 0; row < p.rows; row++) {
+        const double weight = p.weight.address ? real_at(&weights, 0, row, 0) : 1;
+        double sum = 0;
+        for (int64_t i = 0; i < p.columns; i++) {
+            const int64_t at_g = halves ? i : 2 * i, at_u = halves ? p.columns + i : 2 * i + 1;
+            const double g = real_at(&values, 0, row, at_g), u = real_at(&values, 0, row, at_u);
+            if (!backward) {
+                matrix_set(&out, 0, row, i, weight * gated(kind, g, u));
+                continue;
+            }
+            const double incoming = real_at(&gradient, 0, row, i), scale = weight * incoming / (2 * STEP);
+            sum += incoming * gated(kind, g, u);
+            matrix_set(&out, 0, row, at_g, scale * (gated(kind, g + STEP, u) - gated(kind, g - STEP, u)));
+            matrix_set(&out, 0, row, at_u, scale * (gated(kind, g, u + STEP) - gated(kind, g, u - STEP)));
+        }
+        if (backward && p.weight.address)
+            matrix_set(&out, 0, row, width - 1, sum);
+    }
     return CUDA_SUCCESS;
 }
 
@@ -312,9 +354,10 @@ bool is_layer_kernel(const struct kernel_spec *spec)
 CUresult layer_run(const struct run *run)
 {
     const struct family *family = run->spec.family;
-    return family == &groups_family    ? groups(run)
-           : family == &route_family   ? route(run)
-           : family == &combine_family ? combine(run)
-           : family == &gate_family    ? gate(run)
-                                       : multiply(run);
+    return family == &groups_family                                         ? groups(run)
+           : family == &route_family                                        ? route(run)
+           : family == &combine_family                                      ? combine(run)
+           : family == &gate_family                                         ? gate(run)
+           : family == &gate_rows_family || family == &gate_gradient_family ? gate_rows(run)
+                                                                            : multiply(run);
 }

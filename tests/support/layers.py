@@ -52,11 +52,14 @@ def rounded(value, error, dtype):
     return value, error + float(info.eps) / 2 * (abs(value) + error) + float(info.smallest_subnormal)
 
 
-def gate(value, error, name, dtype):
-    n = value.shape[-1] // 2
-    halves = (
+def halves_of(name, n):
+    return (
         (np.s_[..., ::2], np.s_[..., 1::2]) if name == "clamped_swiglu" else (np.s_[..., :n], np.s_[..., n:])
     )
+
+
+def gate(value, error, name, dtype):
+    halves = halves_of(name, value.shape[-1] // 2)
     g, u, g_error, u_error = (own[half] for own in (value, error) for half in halves)
     if name == "clamped_swiglu":
         g, u = np.minimum(g, 7), np.clip(u, -7, 7) + 1
@@ -191,6 +194,40 @@ def check_quantized(on, seed, dtype, name, method, *sizes, kernel=None, bias=Fal
     values = [own.dequantize(dtype) for own in weights]
     assert_within(found, *expected_experts(x, *values, index, shares, biases, name))
     return x, weights[0], values[0]
+
+
+def check_gate_passes(on, seed, dtype, name, m, n, weighs):
+    """The exact gradients are central differences, so values stay clear of the clamp's corners."""
+    random = np.random.default_rng(seed)
+    values, gradient = normal(random, dtype, m, 2 * n, scale=4), normal(random, dtype, m, n)
+    values[abs(abs(values) - 7) < 0.01] = 1
+    weight = normal(random, dtype, m, 1) if weighs else None
+    exact, incoming, share = (np.float64(1 if own is None else own) for own in (values, gradient, weight))
+    result, error = gate(exact, 0 * exact, name, dtype)
+    found = run("gate", on, (values, weight), name, None)
+    assert_within(found, *rounded(share * result, abs(share) * error, dtype))
+
+    slopes, step = np.zeros_like(exact), 1e-5
+    for half in halves_of(name, n):
+        nudge = np.zeros_like(exact)
+        nudge[half] = step
+        above, below = (gate(own, 0 * own, name, dtype)[0] for own in (exact + nudge, exact - nudge))
+        slopes[half] = share * incoming * (above - below) / (2 * step)
+    found = run("gate_gradient", on, (values, weight, gradient), name, None)
+    slack = (1e-7 if dtype == np.float64 else 1e-4) * abs(share) * abs(incoming).max(1, keepdims=True)
+    assert_within(found[:, : 2 * n], *rounded(slopes, slack, dtype))
+    if weighs:
+        total, error = (own.sum(1) for own in (incoming * result, abs(incoming) * error))
+        assert_within(found[:, 2 * n], *rounded(total, 4 * error, dtype))
+
+
+def check_combine(on, seed, dtype, m, top_k, n):
+    """Some places name no row."""
+    random = np.random.default_rng(seed)
+    rows, places = normal(random, dtype, 7, n), random.integers(-1, 9, (m, top_k), np.int32)
+    counts = (places[..., None] == np.arange(7)).sum(1)
+    value, error = product(counts, rows)
+    assert_within(run("combine", on, (rows, places), None, None), *rounded(value, top_k * error, dtype))
 
 
 def sweep(on, seed, types, largest):

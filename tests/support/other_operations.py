@@ -185,6 +185,12 @@ class OtherOperations(threading.Thread):
                 for key, value in fields.items()
             }
             assert client.call(f"{op}_plan", **placeless)["plan"]["launches"]
+        for op, fields in (
+            ("gate", {"gate": "swiglu"}),
+            ("gate_gradient", {"gate": "swiglu"}),
+            ("combine", {"top_k": 1, "index": {}}),
+        ):
+            assert client.call(f"{op}_plan", m=8, n=16, k=16, a={"type": "f16"}, **fields)["plan"]["launches"]
 
     def triangle(self, client, *_):
         a = self.whole_numbers(24, 16)

@@ -55,7 +55,8 @@ static void members_keep_their_places(void **state)
     assert_int_equal(sizeof(gemmd_array), 64); /* callers pass arrays of them */
     AT(gemmd_gemm, gate, 576), AT(gemmd_gemm, grouping, 580), AT(gemmd_gemm, top_k, 584),
         AT(gemmd_gemm, index_type, 588), AT(gemmd_gemm, offsets, 592), AT(gemmd_gemm, index, 656),
-        AT(gemmd_gemm, weight, 720), AT(gemmd_gemm, down, 784), AT(gemmd_gemm, down_bias, 848);
+        AT(gemmd_gemm, weight, 720), AT(gemmd_gemm, down, 784), AT(gemmd_gemm, down_bias, 848),
+        AT(gemmd_gemm, row_pass, 912);
     AT(gemmd_arguments, offsets, 120), AT(gemmd_arguments, index, 128), AT(gemmd_arguments, weight, 136),
         AT(gemmd_arguments, down, 144), AT(gemmd_arguments, down_bias, 152);
     assert_int_equal(sizeof(gemmd_operand), 64); /* it lies within gemmd_gemm, so it cannot grow */

@@ -85,6 +85,11 @@ static gemmd_status translate_preference(const gemmd_gemm *gemm, struct preferen
 
 static enum op_id op_for(const gemmd_gemm *gemm)
 {
+    static const enum op_id passes[] = {[GEMMD_PASS_GATE] = OP_GATE_PASS,
+                                        [GEMMD_PASS_GATE_GRADIENT] = OP_GATE_GRADIENT,
+                                        [GEMMD_PASS_COMBINE] = OP_COMBINE};
+    if (gemm->row_pass)
+        return passes[gemm->row_pass];
     if (gemm->top_k || gemm->index_type)
         return OP_EXPERTS;
     return gemm->grouping ? OP_GROUPED : gemm->gate ? OP_GATED : OP_GEMM;
@@ -97,6 +102,9 @@ gemmd_status gemm_translate(const gemmd_gemm *given, gemmd_gemm *gemm, struct pr
     TRY(translate_preference(gemm, preference));
     if ((gemm->flags & GEMMD_LOWER) && (gemm->flags & GEMMD_UPPER))
         return FAIL(GEMMD_ERROR_INVALID, "give only one of GEMMD_LOWER and GEMMD_UPPER");
+    if ((unsigned)gemm->row_pass > GEMMD_PASS_COMBINE || gemm->reserved)
+        return FAIL(GEMMD_ERROR_UNSUPPORTED,
+                    "the gemmd_gemm has the unknown pass %d, or uses a reserved member", (int)gemm->row_pass);
     *problem = (struct problem){.op = op_for(gemm),
                                 .m = gemm->m,
                                 .n = gemm->n,
@@ -215,6 +223,8 @@ static gemmd_status describe(gemmd_request *request, const gemmd_gemm *given)
 {
     gemmd_gemm gemm;
     TRY(gemm_translate(given, &gemm, &request->problem, &request->preference));
+    if (gemm.row_pass)
+        return FAIL(GEMMD_ERROR_UNSUPPORTED, "a pass runs only as a plan, on the caller's GPU memory");
     request->kind = &kinds[request->problem.op];
     request->timeout_ms = (int)gemm.timeout_ms;
     request->keep_d = (gemm.flags & GEMMD_KEEP_D) || d_overlaps_an_input(&gemm, &request->problem);

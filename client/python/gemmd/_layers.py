@@ -26,6 +26,7 @@ GATES = ("swiglu", "geglu", "geglu_tanh", "clamped_swiglu")
 GROUPS_MAX = 1024
 TYPES = (F16, BF16, F32, F64)
 _GROUP_ROWS, _GROUP_K = 1, 2
+_GATE, _GATE_GRADIENT, _COMBINE = 1, 2, 3
 _S64 = ElementType("s64", "int64")  # which libgemmd takes as pairs of s32
 
 
@@ -232,4 +233,40 @@ def experts(
     layer.reals(BIAS, "gate_up_bias", gate_up_bias, (count, n))
     layer.reals(DOWN_BIAS, "down_bias", down_bias, (count, k))
     layer.result((tokens, k), layer.type)
+    return layer
+
+
+# ---- Passes for training, on GPU arrays whose rows start and end on 16 bytes ----
+
+
+def _pass_with_gate(kind: int, values: Operand, weight: Operand | None, activation: str, k: int) -> Layer:
+    m, n = values.view.shape
+    layer = Layer(values, "values", m=m, n=n, k=k, gate=enumerator("gate", activation), row_pass=kind)
+    layer.factor(A, "values", values, by_rows=True)
+    layer.reals(WEIGHT, "weight", weight, (m, 1))
+    return layer
+
+
+def gate(values: Operand, weight: Operand | None, activation: str) -> Layer:
+    layer = _pass_with_gate(_GATE, values, weight, activation, 0)
+    layer.result((layer.gemm.m, layer.gemm.n // 2), layer.type)
+    return layer
+
+
+def gate_gradient(values: Operand, weight: Operand | None, gradient: Operand, activation: str) -> Layer:
+    """The weight's gradient follows the values'. It gets 128 bytes, so that rows still start on L2's lines."""
+    m, n = values.view.shape
+    k = n if weight is None else n + 128 // values.itemsize
+    layer = _pass_with_gate(_GATE_GRADIENT, values, weight, activation, k)
+    layer.factor(B, "gradient", gradient, by_rows=True)
+    layer.result((m, k), layer.type)
+    return layer
+
+
+def combine(rows: Operand, places: Operand, _: None) -> Layer:
+    (k, n), (m, top_k) = rows.view.shape, places.view.shape
+    layer = Layer(rows, "rows", m=m, n=n, k=k, top_k=top_k, row_pass=_COMBINE)
+    layer.factor(A, "rows", rows, by_rows=True)
+    layer.integers(INDEX, "places", places)
+    layer.result((m, n), layer.type)
     return layer

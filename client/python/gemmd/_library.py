@@ -112,7 +112,13 @@ class LayerGemm(Gemm):
     """All of gemmd_gemm. An ordinary product sends only its beginning."""
 
     _fields_ = fields(
-        gate=c_int, grouping=c_int, top_k=c_int32, index_type=c_int, layer_operands=GemmOperand * 5
+        gate=c_int,
+        grouping=c_int,
+        top_k=c_int32,
+        index_type=c_int,
+        layer_operands=GemmOperand * 5,
+        row_pass=c_int,
+        reserved=c_uint32,
     )
 
     def entries(self) -> list[GemmOperand]:

@@ -204,6 +204,9 @@ const struct operation plan_operations[] = {
     {"gated_gemm_plan", .start = serve_plan, sizeof(struct plan_job), .needs_no_context = true},
     {"grouped_gemm_plan", .start = serve_plan, sizeof(struct plan_job), .needs_no_context = true},
     {"experts_plan", .start = serve_plan, sizeof(struct plan_job), .needs_no_context = true},
+    {"gate_plan", .start = serve_plan, sizeof(struct plan_job), .needs_no_context = true},
+    {"gate_gradient_plan", .start = serve_plan, sizeof(struct plan_job), .needs_no_context = true},
+    {"combine_plan", .start = serve_plan, sizeof(struct plan_job), .needs_no_context = true},
     {"kernel", .start = serve_kernel, sizeof(struct plan_job), .needs_no_context = true},
     {"candidates", serve_candidates, .payload_bytes = sizeof(struct plan_job), .needs_no_context = true},
     {0}};

@@ -12,14 +12,15 @@ struct alignas(16) Chunk {
 INLINE void add_choices(const combine_params &p, int token, int column, int first, SUM (&sums)[WIDTH])
 {
     int places[IN_FLIGHT];
-    WEIGHT weights[IN_FLIGHT];
+    WEIGHT weights[IN_FLIGHT] = {};
     uint4 chunks[IN_FLIGHT];
 #pragma unroll
     for (int i = 0; i < IN_FLIGHT; i++) {
         const int choice = min(first + i, p.top_k - 1);
         const int place = global(reinterpret_cast<const int *>(p.places) + token * p.top_k + choice);
-        places[i] = first + i < p.top_k ? place : -1;
-        weights[i] = global(element<WEIGHT>(p.weight, 0, token, choice));
+        places[i] = first + i < p.top_k && place < p.rows ? place : -1;
+        if (p.weight.address)
+            weights[i] = global(element<WEIGHT>(p.weight, 0, token, choice));
     }
 #pragma unroll
     for (int i = 0; i < IN_FLIGHT; i++)
@@ -30,7 +31,7 @@ INLINE void add_choices(const combine_params &p, int token, int column, int firs
     for (int i = 0; i < IN_FLIGHT; i++) {
         Chunk chunk;
         memcpy(&chunk, chunks + i, sizeof chunk);
-        const SUM weight = places[i] < 0 ? SUM{} : SUM(widen(weights[i]));
+        const SUM weight = places[i] < 0 ? SUM{} : p.weight.address ? SUM(widen(weights[i])) : 1;
 #pragma unroll
         for (int j = 0; j < WIDTH; j++)
             sums[j] = multiply_add(weight, SUM(widen(chunk.at[j])), sums[j]);

@@ -72,6 +72,34 @@ const struct family gate_family = {.name = "gate",
                                    .options = OPTION_EPILOGUE | OPTION_GATE,
                                    .why_unbuildable = gate_why_unbuildable};
 
+static void gate_rows_geometry(const struct kernel_spec *spec, struct geometry *g)
+{
+    (void)spec;
+    g->threads = GATE_ROWS_THREADS;
+}
+
+static const char *gate_rows_why_unbuildable(const struct kernel_spec *spec, const struct geometry *g)
+{
+    return spec->gate && !spec->swapped && !spec->bias_type && spec->output == g->stored
+               ? NULL
+               : "it has a gate and nothing else, and its results have the type of its values";
+}
+
+static void gate_rows_define(struct kernel_recipe *recipe, const struct kernel_spec *spec,
+                             const struct geometry *g)
+{
+    (void)g;
+    define_number(recipe, "GRADIENT", spec->family == &gate_gradient_family);
+}
+
+#define GATE_ROWS_MEMBERS                                                                                 \
+    .source = "kernels/families/layers/gate_rows.cu", .parameter_bytes = sizeof(struct gate_rows_params), \
+    .options = OPTION_EPILOGUE | OPTION_GATE, .geometry = gate_rows_geometry,                             \
+    .why_unbuildable = gate_rows_why_unbuildable, .define = gate_rows_define
+
+const struct family gate_rows_family = {.name = "gate_rows", GATE_ROWS_MEMBERS};
+const struct family gate_gradient_family = {.name = "gate_gradient", GATE_ROWS_MEMBERS};
+
 /* ---- Launches ---- */
 
 static void place_rows(struct builder *builder, struct byte_rows *rows, enum operand_id id)
@@ -86,6 +114,15 @@ static void place_view(struct builder *builder, struct view *view, const struct 
 {
     *view = (struct view){0, operand->ld, 1, operand->batch_stride};
     builder_point(builder, &view->address, location);
+}
+
+/* Leaves the view of an absent operand empty. */
+static void place_operand(struct builder *builder, struct view *view, enum operand_id id, uint32_t alignment)
+{
+    if (!problem_has(builder->problem, id))
+        return;
+    place_view(builder, view, &builder->problem->operands[id], builder->operands[id]);
+    builder_align(builder, builder->operands[id], alignment);
 }
 
 static void place_table(struct builder *builder, struct group_table *field,
@@ -151,21 +188,51 @@ void route_add_launch(struct builder *builder, const struct sorted_rows *sorted,
     builder_end(builder, smaller(sorters + ROUTE_TABLES, builder->gpu->sm_count), sizeof params);
 }
 
-void combine_add_launch(struct builder *builder, const struct sorted_rows *sorted)
+static void add_combine(struct builder *builder, const struct sorted_rows *sorted, int64_t rows,
+                        int64_t columns)
 {
     const struct problem *problem = builder->problem;
     const struct operand *operands = problem->operands;
     struct kernel_spec spec = spec_make(&combine_family, operands[OPERAND_D].type);
-    spec.bias_type = operands[OPERAND_WEIGHT].type;
+    spec.bias_type = operands[problem_has(problem, OPERAND_WEIGHT) ? OPERAND_WEIGHT : OPERAND_D].type;
     struct combine_params params = {
-        .tokens = (int)problem->m, .top_k = (int)problem->top_k, .columns = (int)problem->k};
+        .tokens = (int)problem->m, .top_k = (int)problem->top_k, .columns = (int)columns, .rows = (int)rows};
     builder_begin(builder, &spec, &params);
     place_view(builder, &params.sorted, &(struct operand){.ld = sorted->ld}, sorted->rows);
-    place_view(builder, &params.weight, &operands[OPERAND_WEIGHT], builder->operands[OPERAND_WEIGHT]);
-    place_view(builder, &params.out, &operands[OPERAND_D], builder->operands[OPERAND_D]);
+    builder_align(builder, sorted->rows, 16);
+    place_operand(builder, &params.weight, OPERAND_WEIGHT, 1);
+    place_operand(builder, &params.out, OPERAND_D, 1);
     builder_point(builder, &params.places, sorted->places);
-    const int64_t chunks = problem->m * sorted->ld * dtype_bytes(spec.input) / 16;
+    const int64_t chunks = problem->m * divide_up(columns * dtype_bytes(spec.input), 16);
     builder_end(builder, smaller(divide_up(chunks, LAYER_THREADS), PROBLEM_EXTENT_MAX), sizeof params);
+}
+
+void combine_add_launch(struct builder *builder, const struct sorted_rows *sorted)
+{
+    const struct problem *layer = builder->problem;
+    add_combine(builder, sorted, layer->m * layer->top_k, layer->k);
+}
+
+void pass_add_launch(struct builder *builder)
+{
+    const struct problem *problem = builder->problem;
+    const struct operand *a = &problem->operands[OPERAND_A];
+    if (problem->op == OP_COMBINE) {
+        const struct sorted_rows sorted = {builder->operands[OPERAND_A], builder->operands[OPERAND_INDEX],
+                                           a->ld};
+        add_combine(builder, &sorted, problem->k, problem->n);
+        return;
+    }
+    struct kernel_spec spec =
+        spec_make(problem->op == OP_GATE_PASS ? &gate_rows_family : &gate_gradient_family, a->type);
+    spec.gate = problem->gate;
+    struct gate_rows_params params = {.rows = (int)problem->m, .columns = (int)(problem->n / 2)};
+    builder_begin(builder, &spec, &params);
+    place_operand(builder, &params.values, OPERAND_A, 16);
+    place_operand(builder, &params.gradient, OPERAND_B, 16);
+    place_operand(builder, &params.weight, OPERAND_WEIGHT, 1);
+    place_operand(builder, &params.out, OPERAND_D, 16);
+    builder_end(builder, problem->m, sizeof params);
 }
 
 void gate_add_launch(struct builder *builder, struct location sums)

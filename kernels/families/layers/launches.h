@@ -4,7 +4,8 @@
 #include "kernels/core/builder.h"
 #include "kernels/families/layers/layer_params.h"
 
-extern const struct family groups_family, route_family, combine_family, gate_family;
+extern const struct family groups_family, route_family, combine_family, gate_family, gate_rows_family,
+    gate_gradient_family;
 
 /* The table that one arrangement of a grouped product reads. */
 struct reserved_table {
@@ -26,6 +27,9 @@ struct sorted_rows {
 void route_add_launch(struct builder *builder, const struct sorted_rows *sorted,
                       const struct reserved_table tables[ROUTE_TABLES]);
 void combine_add_launch(struct builder *builder, const struct sorted_rows *sorted);
+
+/* The one launch of an operation of passes.h. */
+void pass_add_launch(struct builder *builder);
 
 /* From the D of gated_inner_product, which is at `sums`. */
 void gate_add_launch(struct builder *builder, struct location sums);

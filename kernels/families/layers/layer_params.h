@@ -36,11 +36,12 @@ struct route_params {
 };
 
 /* Out[t] = sum over j, in that order, of weight[t, j] * sorted[places[t, j]]. The rows of `sorted` are whole
- * 16-byte chunks. Names: combine_TYPE_WEIGHTTYPE. */
+ * 16-byte chunks. A place outside them adds nothing, and weights with no address count as 1.
+ * Names: combine_TYPE_WEIGHTTYPE. */
 struct combine_params {
     struct view sorted, weight, out;
     unsigned long long places;
-    int tokens, top_k, columns;
+    int tokens, top_k, columns, rows;
 };
 
 /* Out [batches, rows, columns] from sums that have twice the columns. */
@@ -49,6 +50,15 @@ struct gate_params {
     int batches, rows, columns;
 };
 
-enum { LAYER_THREADS = 256, GATE_BLOCK_COLUMNS = 4 * LAYER_THREADS };
+/* For gate_rows, Out [rows, columns] is weight[row] times the gate of `values`, which has twice the columns.
+ * For gate_gradient, `gradient` is that of such an Out. Out then has the gradient of `values`, and in one
+ * more column that of the weight. A weight with no address counts as 1, and has no gradient. Rows are whole
+ * 16-byte chunks. */
+struct gate_rows_params {
+    struct view values, gradient, weight, out;
+    int rows, columns;
+};
+
+enum { GATE_ROWS_THREADS = 128, LAYER_THREADS = 256, GATE_BLOCK_COLUMNS = 4 * LAYER_THREADS };
 
 #endif

@@ -2,10 +2,12 @@
  *
  *   gated     one product with the gate in its epilogue; or one that stores its sums, and then `gate`
  *   grouped   `groups`, and one product
- *   experts   `route`, a gated and grouped product, a grouped product, and `combine` */
+ *   experts   `route`, a gated and grouped product, a grouped product, and `combine`
+ *   a pass    one helper */
 #include "kernels/plan/layers/layers.h"
 
 #include <math.h>
+#include <stdio.h>
 
 #include "kernels/core/name.h"
 #include "kernels/families/layers/launches.h"
@@ -163,9 +165,24 @@ static gemmd_status lay_out_experts(struct builder layer, const struct preferenc
     return GEMMD_OK;
 }
 
+static gemmd_status lay_out_pass(struct builder builder, const struct preference *wanted)
+{
+    struct plan *plan = builder.plan;
+    if (wanted->kernel[0] || wanted->slices > 1 || wanted->raster || wanted->swizzle)
+        return FAIL(GEMMD_ERROR_UNSUPPORTED, "%s takes no kernel, slices, raster or swizzle",
+                    problem_op(builder.problem)->name);
+    if (problem_uses(builder.problem, OPERAND_D))
+        pass_add_launch(&builder);
+    snprintf(plan->kernel, sizeof plan->kernel, "%s", plan->launch_count ? plan->launches[0].kernel : "none");
+    return GEMMD_OK;
+}
+
 gemmd_status layers_lay_out(const struct problem *problem, const struct gpu *gpu,
                             const struct preference *wanted, struct plan *plan)
 {
+    const struct builder builder = builder_start(plan, problem, gpu, max_blocks_for(gpu, wanted->max_sms));
+    if (op_is_pass(problem->op))
+        return lay_out_pass(builder, wanted);
     if (!problem_uses(problem, OPERAND_A)) { /* D is empty, or every group of k is */
         struct problem zeros = *problem;
         zeros.grouping = GEMMD_GROUP_NONE;
@@ -174,6 +191,5 @@ gemmd_status layers_lay_out(const struct problem *problem, const struct gpu *gpu
     if (problem->op != OP_GATED && (wanted->slices > 1 || wanted->raster || wanted->swizzle))
         return FAIL(GEMMD_ERROR_UNSUPPORTED, "%s takes no slices, raster or swizzle",
                     problem_op(problem)->name);
-    const struct builder builder = builder_start(plan, problem, gpu, max_blocks_for(gpu, wanted->max_sms));
     return problem->op == OP_EXPERTS ? lay_out_experts(builder, wanted) : lay_out_product(builder, wanted);
 }

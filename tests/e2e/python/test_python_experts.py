@@ -151,3 +151,5 @@ def test_plans_on_the_fake_driver(fake_daemon):
         python(f"layers.check_experts(ON, 1, F16, 'swiglu', 4, 3, 9, 24, 70, bias=True, kernel='{kernel}')")
         python("bool(layers.check_quantized(HOST, 0, F16, 'clamped_swiglu', 'int4', 2, 2, 3, 128, 128))")
         python("layers.check_gated(ON, 0, F16, 'clamped_swiglu', 3, 5, 8)")
+        python("layers.check_gate_passes(ON, 0, F16, 'swiglu', 3, 16, True)")
+        python("layers.check_combine(ON, 0, F16, 5, 3, 8)")

@@ -83,6 +83,9 @@ def enumerator_claims():
         "GROUPS_MAX": _layers.GROUPS_MAX,
         "GROUP_ROWS": _layers._GROUP_ROWS,
         "GROUP_K": _layers._GROUP_K,
+        "PASS_GATE": _layers._GATE,
+        "PASS_GATE_GRADIENT": _layers._GATE_GRADIENT,
+        "PASS_COMBINE": _layers._COMBINE,
     }
     constants |= {
         f"PRECISION_{name.upper()}": number for name, number in _library.enumerators("precision").items()

@@ -2,6 +2,8 @@
 
 Each has an operator that is one call of libgemmd. The grouped product has derivatives. Where a gradient is
 wanted, the other two are composed of differentiable parts instead, which keep the values before the gate.
+In eager mode on a GPU, the gate and the sums between the products are libgemmd's passes. Elsewhere they are
+PyTorch's operators, which it can trace, transform and fuse by itself.
 
 A quantised weight is passed as its bytes, and its form follows the other arguments; see packed_operand.
 """
@@ -31,6 +33,9 @@ _shortcuts: dict[Any, tuple[Plan, tuple[int, ...], Any]] = {}
 _ROLES = {
     _layers.gated: (A, B, BIAS),
     _layers.grouped: (A, B, _layers.OFFSETS, BIAS),
+    _layers.gate: (A, _layers.WEIGHT),
+    _layers.gate_gradient: (A, _layers.WEIGHT, B),
+    _layers.combine: (A, _layers.INDEX),
     _layers.experts: (
         A,
         B,
@@ -163,6 +168,51 @@ def apply_gate(values: Any, activation: str) -> Any:
     return functional.gelu(gate, approximate="tanh" if activation == "geglu_tanh" else "none") * up
 
 
+def _has_passes(rows: Any, width: int) -> bool:
+    if torch.compiler.is_compiling() or _dispatch.is_intercepted() or type(rows) not in _dispatch.ORDINARY:
+        return False
+    in_memory = rows.is_cuda and rows.numel() and torch._C._has_storage(rows)  # as batched gradients are not
+    return bool(in_memory and width * rows.element_size() % 16 == 0)
+
+
+def _packed(rows: Any) -> Any:
+    usable = rows.is_contiguous() and rows.data_ptr() % 16 == 0
+    return rows if usable else rows.clone(memory_format=torch.contiguous_format)
+
+
+def _plain_gate(values: Any, shares: Any, activation: str) -> Any:
+    return apply_gate(values, activation) if shares is None else apply_gate(values, activation) * shares
+
+
+class _Gate(torch.autograd.Function):  # type: ignore[misc]
+    """_plain_gate in one pass over the values, and its gradients in another."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Any, shares: Any, activation: str) -> Any:
+        ctx.save_for_backward(values, shares)
+        ctx.activation = activation
+        return _compute(_layers.gate, _packed(values), shares, activation)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Any) -> Any:
+        values, shares = ctx.saved_tensors
+        if torch.is_grad_enabled() or not _has_passes(grad, grad.shape[1]):  # a pass has no derivative
+            inputs = (values,) if shares is None else (values, shares)
+            pull = torch.func.vjp(lambda own, by=None: _plain_gate(own, by, ctx.activation), *inputs)[1]
+            return (*pull(grad), None, None)[:3]
+        both = _compute(_layers.gate_gradient, _packed(values), shares, _packed(grad), ctx.activation)
+        width = values.shape[1]
+        return both[:, :width], None if shares is None else both[:, width : width + 1], None
+
+
+def _gate(values: Any, shares: Any, activation: str) -> Any:
+    """`shares` is None, or has a factor for each row."""
+    *leading, width = values.shape
+    if not _has_passes(values, width // 2):
+        return _plain_gate(values, shares, activation)
+    return _Gate.apply(values.reshape(-1, width), shares, activation).view(*leading, width // 2)
+
+
 class _Spread(torch.autograd.Function):  # type: ignore[misc]
     """A row for each choice, in the order of the experts. Indexing would be differentiated by atomic adds."""
 
@@ -182,6 +232,8 @@ class _Collect(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, rows: Any, tokens: Any, places: Any) -> Any:
         ctx.save_for_backward(tokens, places)
+        if _has_passes(rows, rows.shape[1]) and places.shape[1] <= _layers.GROUPS_MAX:
+            return _compute(_layers.combine, _packed(rows), places, None)
         return rows.index_select(0, places.flatten()).unflatten(0, places.shape).sum(1, dtype=rows.dtype)
 
     @staticmethod
@@ -213,7 +265,8 @@ def composed_experts(*arguments: Any, orders: tuple[Any, Any] = (None, None)) ->
     keys, order = torch.where(chosen, index, count).flatten().short().sort(stable=True)
     numbers = torch.arange(count, dtype=keys.dtype, device=keys.device)
     offsets = torch.searchsorted(keys, numbers, right=True, out_int32=True)
-    places = torch.empty_like(order).scatter_(0, order, torch.arange(order.shape[0], device=order.device))
+    places = torch.arange(order.shape[0], dtype=torch.int32, device=order.device)
+    places = torch.empty_like(places).scatter_(0, order, places)
     routing = order // index.shape[1], places.view(index.shape)
     shares = torch.where(chosen, weight, 0).to(x.dtype).flatten().index_select(0, order).unsqueeze(1)
 
@@ -222,12 +275,10 @@ def composed_experts(*arguments: Any, orders: tuple[Any, Any] = (None, None)) ->
             rows = rows.gather(1, inputs.index_select(0, keys.clamp(max=count - 1).int()).long())
         return _grouped(rows, stack if form else stack.mT, offsets, bias, None, form)
 
-    hidden = apply_gate(
-        times(_Spread.apply(x, *routing), gate_up, gate_up_bias, forms[0], orders[0]), activation
-    )
-    if down_bias is None and hidden.shape[1] < x.shape[1]:  # weigh the narrower rows
-        return _Collect.apply(times(hidden * shares, down, None, forms[1], orders[1]), *routing)
-    return _Collect.apply(times(hidden, down, down_bias, forms[1], orders[1]) * shares, *routing)
+    values = times(_Spread.apply(x, *routing), gate_up, gate_up_bias, forms[0], orders[0])
+    hidden = _gate(values, shares if down_bias is None else None, activation)  # a bias must be weighed too
+    rows = times(hidden, down, down_bias, forms[1], orders[1])
+    return _Collect.apply(rows if down_bias is None else rows * shares, *routing)
 
 
 # ---- The package's functions, for tensors ----
@@ -260,7 +311,7 @@ def gated(x: Any, weight: Any, bias: Any, activation: str) -> Any:
     if not _wants_gradient(x, weight, bias):
         return _call(_gated, _layers.gated, *autocast(x, weight), bias, activation)
     _layers.gated_shape(tuple(x.shape), tuple(weight.shape))
-    return apply_gate(_dispatch.matmul(x, weight.T, (None, bias, None, None), None, PLAIN), activation)
+    return _gate(_dispatch.matmul(x, weight.T, (None, bias, None, None), None, PLAIN), None, activation)
 
 
 def grouped(a: Any, b: Any, offsets: Any, bias: Any, out_dtype: Any, form: Any = None) -> Any:
