@@ -141,3 +141,10 @@ def test_principal_components_in_r_are_offloaded(cpu_daemon):
         "dpotri",
         "dtrsm",
     }
+
+
+def test_julia_is_offloaded_once_the_example_has_forwarded_its_routines(cpu_daemon):
+    program = r"a = rand(9, 9) + 9I; s = a * a'; print(s * (s \ a) ≈ a && prod(eigvals(a)) ≈ det(a))"
+    julia = [require_program("julia"), "--startup-file=no", "--load", ROOT / "examples/offload.jl"]
+    done = under_exec(cpu_daemon, *julia, "--eval", program)
+    assert done.stdout == "true" and offloaded(done.stderr) >= {"dgemm", "dsyrk", "dgetrf", "dgetrs"}
