@@ -2,7 +2,7 @@
 #pragma once
 #include "kernels/common/numbers.cuh"
 
-enum class MmaType { f16, bf16, tf32, s8 };
+enum class MmaType { f16, bf16, tf32, s8, f32, cf32, f64, cf64 }; // f32 and cf32 come as bf16 parts
 
 #define MMA_SYNC(shape_and_types, constraint)                                                \
     asm("mma.sync.aligned." shape_and_types                                                  \
@@ -19,10 +19,10 @@ template <class T> INLINE void mma(T *sums, const u32 *x, const u32 *y)
         MMA_SYNC("m16n8k32.row.col.s32.s8.s8.s32", "+r");
     else if constexpr (MmaType::MMA_TYPE == MmaType::f16)
         MMA_SYNC("m16n8k16.row.col.f32.f16.f16.f32", "+f");
-    else if constexpr (MmaType::MMA_TYPE == MmaType::bf16)
-        MMA_SYNC("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
-    else
+    else if constexpr (MmaType::MMA_TYPE == MmaType::tf32)
         MMA_SYNC("m16n8k8.row.col.f32.tf32.tf32.f32", "+f");
+    else
+        MMA_SYNC("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
 #else
     static_assert(is_same<T, s32> || MmaType::MMA_TYPE == MmaType::f16, "7.5 multiplies only f16 and s8");
 #pragma unroll
@@ -49,6 +49,10 @@ template <int count> INLINE void round_if_tf32(u32 *words)
     if constexpr (MmaType::MMA_TYPE == MmaType::tf32) {
 #pragma unroll
         for (int i = 0; i < count; i++)
+#if __CUDA_ARCH__ >= 900 // one instruction, where the other takes three
+            asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(words[i]) : "f"(__uint_as_float(words[i])));
+#else
             asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(words[i]) : "f"(__uint_as_float(words[i])));
+#endif
     }
 }

@@ -17,6 +17,9 @@
  * real, with twice the k; Y has twice the rows too. */
 enum { SPLIT_PARTS = 3, SPLIT_FLAGS = 1024 };
 
+/* Under this k, the parts that a split product drops would take up too much of SGEMM's error bound. */
+enum { SPLIT_K_MIN = 32 };
+
 #define SPLIT_SCALE 0x1p23F
 
 /* Of an f32's bits. Under 2^37, the sum of a step's 64 scaled products stays under 2^127. */

@@ -1,6 +1,6 @@
 """Fits the cost model to surveys of Hopper GPUs, and rewrites the COST lines under kernels/.
 
-    python3 tests/bench/fit_cost.py [--dry-run] [--only PREFIX] [SURVEY.tsv...]
+    python3 tests/bench/fit_cost.py [--dry-run] [--only PREFIX,...] [SURVEY.tsv...]
 
 The surveys are by default those in fit/surveys, whose held_out.tsv is never fitted and judges the result.
 Every fit starts from fit/priors.tsv, so the same surveys give the same constants.
@@ -50,7 +50,7 @@ class Conditions(ctypes.Structure):
 
 
 class Model:
-    def __init__(self, folder: Path, prefix: str) -> None:
+    def __init__(self, folder: Path, prefix: tuple[str, ...]) -> None:
         sources = [
             *PLANNER,
             *(ROOT / f"proto/{name}.c" for name in ("convert", "dtype", "error", "problem")),
@@ -192,10 +192,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("surveys", nargs="*", type=Path, default=sorted(HELD_OUT.parent.glob("*.tsv")))
     parser.add_argument("--dry-run", action="store_true", help="leave the constants as they are")
-    parser.add_argument("--only", default="", metavar="PREFIX", help="fit only constants of such names")
+    parser.add_argument("--only", default="", metavar="PREFIX,...", help="fit only constants of such names")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        model = Model(Path(folder), arguments.only)
+        model = Model(Path(folder), tuple(arguments.only.split(",")))
     races = Races(model, arguments.surveys)
     training = np.array([path.name != HELD_OUT.name for path, _, _ in races.names])
     heats = np.array([column == "us" for _, _, column in races.names])

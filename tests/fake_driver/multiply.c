@@ -5,7 +5,7 @@
 #include <sys/param.h>
 
 #include "kernels/common/residues.h"
-#include "kernels/families/simt/simt_params.h"
+#include "kernels/common/ring_params.h"
 #include "proto/convert.h"
 #include "proto/dtype.h"
 #include "proto/packing.h"
@@ -267,7 +267,7 @@ static CUresult bind_sm90(const struct run *run, const struct sm90_params *param
 static CUresult bind_mending(const struct run *run, struct product *p, bool *idle)
 {
     static const char clear[SPLIT_FLAGS];
-    struct simt_params params;
+    struct ring_params params;
     memcpy(&params, run->launch->parameters, sizeof params);
     p->step_k = params.step_k;
     if (!params.flags)
@@ -318,7 +318,7 @@ CUresult multiply_run(const struct run *run)
         CHECK(bind_view(run, &p, false, batches, &p.y));
     }
     p.epilogue.keeps_c = p.geometry.parts > 1 && run->spec.c_type;
-    if (launch->parameter_bytes == sizeof(struct simt_params))
+    if (launch->parameter_bytes == sizeof(struct ring_params))
         CHECK(bind_mending(run, &p, &idle));
     if (idle || !setting("FAKE_CUDA_ARITHMETIC", 1))
         return CUDA_SUCCESS;

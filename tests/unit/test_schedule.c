@@ -4,6 +4,7 @@
 
 #include "kernels/core/arithmetic.h"
 #include "kernels/core/name.h"
+#include "kernels/core/ring.h"
 #include "kernels/families/table.h"
 #include "kernels/plan/arrange.h"
 #include "kernels/plan/composite/composite.h"
@@ -253,11 +254,41 @@ static void stream_k_works_with_every_cluster_and_sm_count(void **state)
     }
 }
 
+/* Of any size up to 2^bits, with small ones as likely as large ones. */
+static unsigned any_count(uint64_t *random, unsigned bits)
+{
+    const uint64_t most = UINT64_C(1) << random_next(random) % (bits + 1);
+    return 1 + (unsigned)(random_next(random) % most);
+}
+
+static void tiles_found_without_division_are_the_same(void **state)
+{
+    (void)state;
+    uint64_t random = 1;
+    for (int trial = 0; trial < 200000; trial++) {
+        struct schedule s = {.along_m = trial % 2};
+        s.tiles_along = any_count(&random, 24);
+        s.tiles_across = any_count(&random, 16);
+        s.band = (unsigned)smaller(any_count(&random, 6), s.tiles_across);
+        s.slices = any_count(&random, 10);
+        s.steps = s.slices - 1 + any_count(&random, 28);
+        const int64_t tiles = (int64_t)s.tiles_along * s.tiles_across * s.slices;
+        if (tiles > INT32_MAX)
+            continue;
+        s.tiles = (unsigned)(tiles * (trial % 3 ? 1 : INT32_MAX / tiles));
+        const unsigned tile = trial % 5 ? (unsigned)(random_next(&random) % s.tiles) : s.tiles - 1;
+        const struct ring_divisors divisors = ring_divisors_of(&s);
+        const struct work expected = schedule_tile(&s, tile), found = ring_tile(&s, &divisors, tile);
+        assert_memory_equal(&found, &expected, sizeof found);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(shares_are_even_and_know_their_items),
         cmocka_unit_test(every_order_of_tiles_reaches_each_once),
+        cmocka_unit_test(tiles_found_without_division_are_the_same),
         cmocka_unit_test(a_folded_triangle_has_each_of_its_tiles_once),
         cmocka_unit_test(every_small_stream_k_division_is_exact),
         cmocka_unit_test(every_offered_kernel_covers_any_problem_on_any_gpu),

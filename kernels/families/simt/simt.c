@@ -1,9 +1,8 @@
 /* Fused multiply-adds from a cp.async ring, with no repack: for thin, shallow and small products at any
  * pitch, for `precision=strict`, and for GPUs whose tensor cores do not make split f32 pay. */
-#include "kernels/core/builder.h"
 #include "kernels/core/cost.h"
 #include "kernels/core/recipe.h"
-#include "kernels/families/simt/simt_params.h"
+#include "kernels/core/ring.h"
 
 enum { THREADS = 256, VECTOR_BYTES = 16, PASS_WORDS = 32, STAGES_MAX = 8 };
 
@@ -34,7 +33,8 @@ static int passes_of(const struct geometry *g)
 /* Of the sums in shared memory, in elements. A warp then writes its rows to different banks. */
 static int sums_pitch(const struct kernel_spec *spec, const struct geometry *g)
 {
-    return spec->tile_n + (spec->tile_n >= 32 ? 32 / g->sum_bytes : spec->tile_n > 1);
+    return spec->tile_n +
+           (spec->tile_n >= 16 ? (spec->tile_n > 16 ? 32 : 16) / g->sum_bytes : spec->tile_n > 1);
 }
 
 static int tile_bytes(bool k_major, int rows, int line_bytes)
@@ -110,138 +110,32 @@ static bool simt_suits(const struct kernel_spec *spec, const struct problem *pro
     return suits_side(spec->tile_m, spec->tile_n, rows) && suits_side(spec->tile_n, spec->tile_m, columns);
 }
 
-static void simt_add_launch(struct builder *builder, const struct arrangement *a)
-{
-    const struct split_marks *marks = builder->mending;
-    struct simt_params params = {.step_k = marks ? marks->step_k : a->geometry.tile_k};
-    builder_begin(builder, &a->spec, &params);
-    builder_product(builder, a, &params.gemm);
-    builder_point(builder, &params.gemm.x.address, builder->operands[a->x.side.id]);
-    builder_point(builder, &params.gemm.y.address, builder->operands[a->y.side.id]);
-    if (marks) {
-        builder_point(builder, &params.flags, marks->flags);
-        builder_point(builder, &params.x_witnesses, marks->x_witnesses);
-        builder_point(builder, &params.y_witnesses, marks->y_witnesses);
-    }
-    builder_end(builder, arrangement_blocks(a), sizeof params);
-}
-
-/* The family has a cost model of its own. Its blocks are short and many, so a product takes the worst of the
- * instructions that the busiest SM issues, the latency of that SM's blocks one after another, and the
- * traffic. */
-
 /* Clocks for which a block keeps its SM busy. */
-COST(SIMT_FMA, 2.726);            /* for one multiply-add by every thread */
-COST(SIMT_DOUBLE, 1.65);          /* ratio for an f64 one */
-COST(SIMT_READ, 5.258);           /* for every thread to read a vector from shared memory */
-COST(SIMT_WIDEN, 37.48);          /* more, to widen a vector of 16-bit values */
-COST(SIMT_STEP, 165.1);           /* for a step's barrier and addresses */
-COST(SIMT_COPY, 25.99);           /* for a copy by every thread, even of nothing */
-COST(SIMT_PER_KIB, 8.457);        /* to fill a stage by vectors */
-COST(SIMT_SMALL_PER_KIB, 19.6);   /* the same, by smaller units */
-COST(SIMT_ACROSS_PER_KIB, 23.44); /* more, where the operand lies across the tile's lines */
-COST(SIMT_TILE, 716.9);           /* to find a tile, and its addresses */
-COST(SIMT_SUM, 18.59);            /* to pass a word of every thread's sums through shared memory */
-COST(SIMT_STORE, 42.84);          /* for every thread to store a result */
-/* Clocks of a block's life. */
-COST(SIMT_START, 408.7);  /* its first loads and last stores */
-COST(SIMT_ALONE, 1.256);  /* ratio of its busy clocks, where no other block fills the gaps */
-COST(SIMT_LATENCY, 2369); /* for a stage to arrive */
-COST(SIMT_EXPOSED, 1550); /* for a step whose loads pass through registers */
-COST(SIMT_PART, 4.265);   /* for a thread to add one group's part of a sum */
-/* Microseconds. */
-COST(SIMT_LAUNCH, 0.8149);       /* between two launches */
-COST(SIMT_FULL, 0.1054);         /* more for a launch that cannot start beside the one before */
-COST(SIMT_SLICED, 0.1667);       /* more where a reduction waits for the last block */
-COST(SIMT_READ_PER_MB, 0.4226);  /* from memory */
-COST(SIMT_WRITE_PER_MB, 0.2277); /* to memory */
-COST(SIMT_L2_PER_MB, 0.1591);    /* for what the blocks request of L2 */
-COST(SIMT_SHORT_RUNS, 9.174);    /* bytes that are in effect added to each run that a block reads or writes */
-COST(SIMT_UNHIDDEN, 0.1407);     /* share of the lesser of SM time and traffic time that adds to the other */
-
-static const double CLOCKS_PER_MICROSECOND = 1916, FITTED_SMS = 132, FITTED_MEMORY_GBS = 3352;
-
-/* One block's loads of one operand. */
-struct loads {
-    double clocks, bytes, waste;
-    bool through_registers;
-};
-
-static struct loads loads_of(const struct arrangement *a, const struct input *input, int tile_rows, double k)
-{
-    const struct side *side = &input->side;
-    const int size = dtype_bytes(a->geometry.stored), tile_k = a->geometry.tile_k;
-    const int64_t length = input->k_major ? a->k : side->rows;
-    const bool along = (input->k_major ? side->k_stride : side->row_stride) == 1 || size == 16;
-    const bool by_vectors = along && a->problem->operands[side->id].alignment >= 16 &&
-                            (length * size | input->pitch | side->batch_stride * size) % 16 == 0;
-    const double unit = by_vectors || size == 2 ? 16 : dtype_is_complex(a->geometry.stored) ? size / 2 : size;
-    const double rows = (double)side->rows / (double)divide_up(side->rows, tile_rows),
-                 bytes = rows * k * size;
-    const double copies = ceil(k / tile_k) * ceil(tile_rows * tile_k * size / unit / a->geometry.threads);
-    const double per_kib =
-        by_vectors ? K(SIMT_PER_KIB) : K(SIMT_SMALL_PER_KIB) + !along * K(SIMT_ACROSS_PER_KIB);
-    const double run = (input->k_major ? (double)smaller(tile_k, length) : rows) * size;
-    return (struct loads){copies * K(SIMT_COPY) + bytes / 1024 * per_kib, bytes,
-                          run < (double)input->pitch ? K(SIMT_SHORT_RUNS) / run : 0,
-                          size == 2 && !by_vectors};
-}
-
-static double multiply_clocks(const struct arrangement *a, double k)
-{
-    const gemmd_type type = a->geometry.stored;
-    const struct slowdowns slow = gpu_slowdowns(a->gpu);
-    const double size = dtype_bytes(type), vector = 16 / size;
-    const double fma = K(SIMT_FMA) * (dtype_is_complex(type) ? 4 : 1) *
-                       (type == GEMMD_F64 || type == GEMMD_CF64 ? K(SIMT_DOUBLE) * slow.f64 : slow.f32);
-    return ceil(k / vector / a->geometry.threads_k) *
-           (vector * a->spec.own_m * a->spec.own_n * fma +
-            (a->spec.own_m + a->spec.own_n) * (K(SIMT_READ) + (size == 2) * K(SIMT_WIDEN)));
-}
-
-static double sm_clocks(const struct arrangement *a, double k, const struct loads *x, const struct loads *y)
-{
-    const struct geometry *g = &a->geometry;
-    const double steps = ceil(k / g->tile_k), ahead = a->spec.stages - 1;
-    const double stores = ceil((double)(smaller(a->spec.tile_m, a->x.rows) * a->spec.tile_n) / g->threads);
-    const double busy = multiply_clocks(a, k) + steps * K(SIMT_STEP) + x->clocks + y->clocks + K(SIMT_TILE) +
-                        g->accumulators * K(SIMT_SUM) + stores * K(SIMT_STORE);
-    const double waiting = x->through_registers || y->through_registers ? steps * K(SIMT_EXPOSED) : 0;
-    const double life = K(SIMT_START) + waiting + stores * g->threads_k * K(SIMT_PART) +
-                        overlap(busy * K(SIMT_ALONE), fmax(0, steps - ahead) * K(SIMT_LATENCY) / ahead);
-    const double stacked = (double)divide_up(a->schedule.tiles, smaller(a->gpu->sm_count, a->max_blocks));
-    const double together = a->max_blocks < a->gpu->sm_count ? 1 : geometry_resident_blocks(g, a->gpu);
-    return overlap(stacked * busy, ceil(stacked / together) * life);
-}
-
-static double traffic_microseconds(const struct arrangement *a, const struct loads *x, const struct loads *y)
-{
-    const double rate = a->gpu->memory_gbs ? a->gpu->memory_gbs / FITTED_MEMORY_GBS : 1;
-    const double size = dtype_bytes(a->spec.output), run = a->spec.tile_n * size;
-    const double read = input_bytes(a, &a->x) * (1 + x->waste) + input_bytes(a, &a->y) * (1 + y->waste);
-    const double written = a->schedule.slices > 1 ? 0 : result_count(a) * size;
-    const double waste = a->spec.tile_n < a->y.rows ? K(SIMT_SHORT_RUNS) / run : 0;
-    const double requested = (x->bytes * (1 + x->waste) + y->bytes * (1 + y->waste)) * a->schedule.tiles;
-    const double memory = (read + (a->spec.c_type != 0) * written) * K(SIMT_READ_PER_MB) +
-                          written * (1 + waste) * K(SIMT_WRITE_PER_MB);
-    return overlap(memory / rate, requested * K(SIMT_L2_PER_MB) * FITTED_SMS / a->gpu->sm_count) / 1e6;
-}
+COST(SIMT_FMA, 2.726);   /* for one multiply-add by every thread */
+COST(SIMT_DOUBLE, 1.65); /* ratio for an f64 one */
+COST(SIMT_READ, 5.258);  /* for every thread to read a vector from shared memory */
+COST(SIMT_WIDEN, 37.48); /* more, to widen a vector of 16-bit values */
+COST(SIMT_STEP, 165.1);  /* for a step's barrier and addresses */
+COST(SIMT_TILE, 716.9);  /* to find a tile, and its addresses */
 
 static double simt_microseconds(const struct arrangement *a)
 {
-    const double k =
-        fmin((double)a->k, (double)divide_up(a->schedule.steps, a->schedule.slices) * a->geometry.tile_k);
-    const struct loads x = loads_of(a, &a->x, a->spec.tile_m, k), y = loads_of(a, &a->y, a->spec.tile_n, k);
-    const double sm = sm_clocks(a, k, &x, &y) / CLOCKS_PER_MICROSECOND * gpu_slowdowns(a->gpu).clock;
-    const double traffic = traffic_microseconds(a, &x, &y);
-    return K(SIMT_LAUNCH) + arrangement_fills_gpu(a) * K(SIMT_FULL) +
-           (a->schedule.slices > 1) * K(SIMT_SLICED) + overlap(sm, traffic) +
-           fmin(sm, traffic) * K(SIMT_UNHIDDEN);
+    const gemmd_type type = a->geometry.stored;
+    const struct slowdowns slow = gpu_slowdowns(a->gpu);
+    const double size = dtype_bytes(type), vector = 16 / size, k = ring_block_k(a);
+    const double fma = K(SIMT_FMA) * (dtype_is_complex(type) ? 4 : 1) *
+                       (type == GEMMD_F64 || type == GEMMD_CF64 ? K(SIMT_DOUBLE) * slow.f64 : slow.f32);
+    const double multiply = ceil(k / vector / a->geometry.threads_k) *
+                            (vector * a->spec.own_m * a->spec.own_n * fma +
+                             (a->spec.own_m + a->spec.own_n) * (K(SIMT_READ) + (size == 2) * K(SIMT_WIDEN)));
+    return ring_microseconds(
+        a,
+        (struct ring_work){.issue = multiply + ceil(k / a->geometry.tile_k) * K(SIMT_STEP) + K(SIMT_TILE)});
 }
 
 const struct family simt_family = {.name = "simt",
                                    .source = "kernels/families/simt/simt.cu",
-                                   .parameter_bytes = sizeof(struct simt_params),
+                                   .parameter_bytes = sizeof(struct ring_params),
                                    .options = OPTION_EPILOGUE | OPTION_LAYOUTS | OPTION_STAGES |
                                               OPTION_BLOCKS_PER_SM | OPTION_THREAD_TILE,
                                    .geometry = simt_geometry,
@@ -252,5 +146,5 @@ const struct family simt_family = {.name = "simt",
                                    .suits = simt_suits,
                                    .least_stages = 2,
                                    .useful_stages = 4,
-                                   .add_launch = simt_add_launch,
+                                   .add_launch = ring_add_launch,
                                    .microseconds = simt_microseconds};

@@ -3,20 +3,16 @@
 // cp.async fills a ring of stages. A thread keeps OWN_M x OWN_N sums, so THREADS_M x THREADS_N threads cover
 // the tile; if the tile is small, THREADS_K such groups take the 16-byte vectors of k in turn. The sums then
 // pass through shared memory, where the groups' parts are added in order and stored along the rows of Out.
-// Defines: OWN_M, OWN_N, X_K_MAJOR, Y_K_MAJOR, STAGES, PASSES, SUMS_PITCH, SHARED_BYTES.
-#include "kernels/common/epilogue.cuh"
+// Defines: OWN_M, OWN_N, X_K_MAJOR, Y_K_MAJOR, PASSES.
+#include "kernels/common/tile_store.cuh"
 #include "kernels/families/simt/operand_tile.cuh"
-#include "kernels/families/simt/simt_params.h"
 
 using XTile = OperandTile<X_K_MAJOR, TILE_M, OWN_M>;
 using YTile = OperandTile<Y_K_MAJOR, TILE_N, OWN_N>;
 using Sums = SUM[OWN_M][OWN_N];
 constexpr int THREADS_M = XTile::SHARERS, THREADS_N = YTile::SHARERS;
 constexpr int THREADS_K = THREADS / (THREADS_M * THREADS_N);
-constexpr int STAGE_BYTES = XTile::BYTES + YTile::BYTES;
 constexpr int PASS_ROWS = TILE_M / PASSES; // whose sums shared memory holds at once
-static_assert(STAGES * STAGE_BYTES <= SHARED_BYTES, "the ring fits");
-static_assert(THREADS_K * PASS_ROWS * SUMS_PITCH * sizeof(SUM) <= SHARED_BYTES, "a pass's sums fit");
 static_assert(OWN_M / PASSES % XTile::RUN == 0, "a pass has whole runs of rows");
 
 // The bits of a thread's number go to n and to m in turn. Neighbouring lanes then read the same addresses of
@@ -38,13 +34,6 @@ struct Position {
     }
 };
 
-template <class T> INLINE T conjugated_if(T x, bool conjugate)
-{
-    if constexpr (is_complex<T>)
-        x.im = conjugate ? 0 - x.im : x.im;
-    return x;
-}
-
 // conj(x) y is conj(x conj(y)), so only Y's values are conjugated here, and X's conjugation waits for the
 // sum.
 INLINE void multiply_vector(const gemm_params &p, const u8 *stage, Position at, int vector, Sums &sums)
@@ -63,50 +52,31 @@ INLINE void multiply_vector(const gemm_params &p, const u8 *stage, Position at, 
     }
 }
 
-// One tile over one range of k.
-struct Tile {
-    const simt_params &p;
-    u32 batch = 0, output = 0;
-    int row = 0, column = 0, k_begin = 0, k_end = 0;
+struct PartialSums {
+    static constexpr int ROWS = PASS_ROWS, PARTS_OF_K = THREADS_K;
+    const SUM *first;
+    bool conjugate;
 
-    METHOD void find(u32 number)
+    INLINE u32 place(u32 row)
     {
-        const work work = schedule_tile(&p.gemm.schedule, number);
-        batch = work.batch, output = work.output;
-        row = work.row * TILE_M, column = work.column * TILE_N;
-        k_begin = work.step_begin * p.step_k, k_end = min(p.gemm.k, int(work.step_end * p.step_k));
+        return XTile::place_of(row);
     }
+    METHOD SUM finish(SUM sum) const
+    {
+        return conjugated_if(sum, conjugate);
+    }
+};
+
+struct Tile : Span {
+    const ring_params &p;
 
     METHOD void accumulate(u8 *shared, Position at, Sums &sums) const
     {
-        constexpr int LEAD = (STAGES - 1) * TILE_K;
-        XTile x(p.gemm.x, batch * p.gemm.x_batch_step, row, p.gemm.x_rows, k_begin, k_end);
-        YTile y(p.gemm.y, batch * p.gemm.y_batch_step, column, p.gemm.y_rows, k_begin, k_end);
-        int stage = 0;
-        // A turn starts to fill one stage, and multiplies the next, whose loads began LEAD before.
-        auto take_turn = [&](int k_to_fill, int k_to_multiply) {
-            if (k_to_multiply > 0) {
-                asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
-                __syncthreads();
-            }
-            if (k_to_fill > 0) {
-                x.fill(shared + stage * STAGE_BYTES, k_to_fill);
-                y.fill(shared + stage * STAGE_BYTES + XTile::BYTES, k_to_fill);
-            }
-            asm volatile("cp.async.commit_group;" ::: "memory");
-            stage = stage == STAGES - 1 ? 0 : stage + 1;
+        walk_ring<XTile, YTile>(p, *this, shared, [&](const u8 *stage, int count) {
 #pragma unroll 1
-            for (int k = at.k * VECTOR; k < k_to_multiply; k += THREADS_K * VECTOR)
-                multiply_vector(p.gemm, shared + stage * STAGE_BYTES, at, k / VECTOR, sums);
-        };
-#pragma unroll 1
-        for (int k = k_begin - LEAD; k < k_end; k += TILE_K) {
-            // Turns far from either end have a loop of their own, with few instructions but the multiplies.
-#pragma unroll 1
-            for (; k >= k_begin && k + LEAD + TILE_K + VECTOR <= k_end; k += TILE_K)
-                take_turn(TILE_K + VECTOR, TILE_K);
-            take_turn(k_end - k - LEAD, k < k_begin ? 0 : min(k_end - k, TILE_K));
-        }
+            for (int k = at.k * VECTOR; k < count; k += THREADS_K * VECTOR)
+                multiply_vector(p.gemm, stage, at, k / VECTOR, sums);
+        });
     }
 
     METHOD bool mends() const
@@ -142,61 +112,35 @@ struct Tile {
         return __syncthreads_or(any);
     }
 
-    // A thread keeps to one column. C may be D, so a few rows of it are loaded before any is stored.
     METHOD void store_rows(const SUM *parts, int first_row) const
     {
-        constexpr int DOWN = THREADS / TILE_N, TURNS = (PASS_ROWS + DOWN - 1) / DOWN;
-        constexpr int TOGETHER = TURNS < 8 ? TURNS : sizeof(SUM) > 8 ? 4 : 8;
-        const epilogue_params &e = p.gemm.epilogue;
-        const int own_column = column + threadIdx.x % TILE_N, rows = min(PASS_ROWS, e.rows - first_row);
-        if (own_column >= e.columns)
-            return;
-        const bool whole_column = !mends() || is_unfit(true, own_column);
-        const Terms of_column = widen_terms(load_terms<false>(e, output, own_column));
-        parts += YTile::place_of(threadIdx.x % TILE_N);
-#pragma unroll 1
-        for (int top = threadIdx.x / TILE_N; top < rows; top += TOGETHER * DOWN) {
-            u32 wanted = 0;
-#pragma unroll
-            for (int i = 0; i < TOGETHER; i++)
-                wanted |= (top + i * DOWN < rows) << i;
-#pragma unroll 1
-            for (int i = 0; !whole_column && i < TOGETHER; i++)
-                wanted &= ~(!is_unfit(false, first_row + top + i * DOWN) << i);
-            const Addend *from = element<Addend>(e.c, output, first_row + top, own_column);
-            OUTPUT *to = element<OUTPUT>(e.out, output, first_row + top, own_column);
-            Addend c[TOGETHER] = {};
-#pragma unroll
-            for (int i = 0; i < TOGETHER; i++)
-                if (ADDS_C && wanted >> i & 1)
-                    c[i] = global(from + i * DOWN * e.c.row_stride);
-#pragma unroll
-            for (int i = 0; i < TOGETHER; i++, to += DOWN * e.out.row_stride) {
-                const SUM *part = parts + XTile::place_of(top + i * DOWN) * SUMS_PITCH;
-                SUM sum = *part;
-#pragma unroll
-                for (int group = 1; group < THREADS_K; group++)
-                    sum = add(sum, part[group * PASS_ROWS * SUMS_PITCH]);
-                const Terms of_row = widen_terms(load_terms<true>(e, output, first_row + top + i * DOWN));
-                const VALUE value =
-                    combine(e, conjugated_if(sum, p.gemm.x_conjugate), c[i], of_row, of_column);
-                if (wanted >> i & 1)
-                    global(to) = narrow<OUTPUT>(activate(value));
-            }
-        }
+        const TileStore<PartialSums> out{
+            p.gemm.epilogue, {parts, bool(p.gemm.x_conjugate)}, output, first_row, column};
+        if (!mends())
+            return out.store();
+        const bool whole_column = is_unfit(true, column + threadIdx.x % TILE_N);
+        out.store_runs<1, false, 1>([&](int of_out) { return whole_column || is_unfit(false, of_out); });
     }
 
     METHOD void store(SUM *parts, Position at, const Sums &sums) const
     {
-        SUM *own = parts + (at.k * PASS_ROWS + at.m) * SUMS_PITCH + at.n;
+        constexpr int WIDEST = TileStore<PartialSums>::WIDEST;
+        constexpr int RUN = YTile::RUN < WIDEST ? YTile::RUN : WIDEST;
+        SUM *own = parts + (at.k * PASS_ROWS + at.m) * SUMS_PITCH + at.n * YTile::RUN;
 #pragma unroll
         for (int pass = 0; pass < PASSES; pass++) {
             __syncthreads();
 #pragma unroll
             for (int i = 0; i < OWN_M / PASSES; i++)
 #pragma unroll
-                for (int j = 0; j < OWN_N; j++)
-                    own[i * THREADS_M * SUMS_PITCH + j * THREADS_N] = sums[pass * OWN_M / PASSES + i][j];
+                for (int j = 0; j < OWN_N; j += RUN) {
+                    Run<SUM, RUN> run;
+#pragma unroll
+                    for (int next = 0; next < RUN; next++)
+                        run.at[next] = sums[pass * OWN_M / PASSES + i][j + next];
+                    *reinterpret_cast<Run<SUM, RUN> *>(own + i * THREADS_M * SUMS_PITCH + YTile::row_of(j)) =
+                        run;
+                }
             __syncthreads();
             store_rows(parts, row + pass * PASS_ROWS);
         }
@@ -216,24 +160,24 @@ INLINE bool any_flag_raised(u64 flags)
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-    KERNEL(const __grid_constant__ simt_params p)
+    KERNEL(const __grid_constant__ ring_params p)
 {
     extern __shared__ __align__(16) u8 shared[];
     const Position at;
-    Tile tile{p};
-    tile.find(blockIdx.x);
-    await_previous_kernel();
+    Tile tile{find_span(p, blockIdx.x), p};
+    start_block(p, tile);
     if (tile.mends() && !any_flag_raised(p.flags))
         return;
     for (u32 next = blockIdx.x + gridDim.x;; next += gridDim.x) {
         if (!tile.mends() || tile.needs_mending()) {
             Sums sums = {};
+            prefetch_addends(p.gemm.epilogue, tile);
             tile.accumulate(shared, at, sums);
             tile.store(reinterpret_cast<SUM *>(shared), at, sums);
         }
         if (next >= p.gemm.schedule.tiles)
             return;
-        tile.find(next);
+        static_cast<Span &>(tile) = find_span(p, next);
         __syncthreads(); // the next tile's copies overwrite the sums
     }
 }

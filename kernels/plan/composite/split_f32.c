@@ -14,9 +14,6 @@
 
 COST(MENDING_MICROSECONDS, 1.797); /* the launch of a mending kernel that finds no flag, and leaves */
 
-/* Under this k, the parts that a split product drops would take up too much of SGEMM's error bound. */
-enum { SPLIT_K_MIN = 32 };
-
 static bool split_applies(const struct arrangement *a)
 {
     return a->geometry.form == FORM_SPLIT;

@@ -1,0 +1,147 @@
+/* These families' blocks are short and many, so a product takes the worst of the instructions that the
+ * busiest SM issues, the latency of that SM's blocks one after another, and the traffic. */
+#include "kernels/core/ring.h"
+
+#include "kernels/core/cost.h"
+
+/* Granlund and Montgomery's method. */
+static struct divisor divisor_of(unsigned number)
+{
+    unsigned shift = 0;
+    while (UINT64_C(1) << shift < number)
+        shift++;
+    return (struct divisor){(unsigned)((((UINT64_C(1) << shift) - number) << 32) / number + 1), shift};
+}
+
+struct ring_divisors ring_divisors_of(const struct schedule *s)
+{
+    return (struct ring_divisors){.output = divisor_of(s->tiles_along * s->tiles_across),
+                                  .band = divisor_of(s->band * s->tiles_along),
+                                  .width = divisor_of(s->band),
+                                  .last_width = divisor_of((s->tiles_across - 1) % s->band + 1),
+                                  .slices = divisor_of(s->slices),
+                                  .slice_steps = s->steps / s->slices,
+                                  .longer_slices = s->steps % s->slices};
+}
+
+void ring_add_launch(struct builder *builder, const struct arrangement *a)
+{
+    const struct split_marks *marks = builder->mending;
+    struct ring_params params = {
+        .divisors = ring_divisors_of(&a->schedule),
+        .step_k = marks ? marks->step_k : a->geometry.tile_k,
+        .warming_blocks = marks ? 0 : (unsigned)arrangement_capacity(a),
+        .warmed_k = a->spec.stages * a->geometry.tile_k,
+        .trigger_k =
+            marks || ring_block_k(a) <= 2 * a->spec.stages * a->geometry.tile_k ? PROBLEM_EXTENT_MAX : 0};
+    builder_begin(builder, &a->spec, &params);
+    builder_product(builder, a, &params.gemm);
+    builder_point(builder, &params.gemm.x.address, builder->operands[a->x.side.id]);
+    builder_point(builder, &params.gemm.y.address, builder->operands[a->y.side.id]);
+    if (marks) {
+        builder_point(builder, &params.flags, marks->flags);
+        builder_point(builder, &params.x_witnesses, marks->x_witnesses);
+        builder_point(builder, &params.y_witnesses, marks->y_witnesses);
+    }
+    builder_end(builder, arrangement_blocks(a), sizeof params);
+}
+
+/* Clocks for which a block of 256 threads keeps its SM busy. */
+COST(RING_COPY, 25.99);           /* for a copy by every thread, even of nothing */
+COST(RING_PER_KIB, 8.457);        /* to fill a stage by vectors */
+COST(RING_SMALL_PER_KIB, 19.6);   /* the same, by smaller units */
+COST(RING_ACROSS_PER_KIB, 23.44); /* more, where the operand lies across the tile's lines */
+COST(RING_SUM, 18.59);            /* to pass a word of every thread's sums through shared memory */
+COST(RING_STORE, 42.84);          /* for every thread to store a result */
+/* Clocks of a block's life. */
+COST(RING_START, 408.7);  /* its first loads and last stores */
+COST(RING_ALONE, 1.256);  /* ratio of its busy clocks, where no other block fills the gaps */
+COST(RING_LATENCY, 2369); /* for a stage to arrive */
+COST(RING_EXPOSED, 1550); /* for a step whose loads pass through registers */
+COST(RING_PART, 4.265);   /* for a thread to add one group's part of a sum */
+/* Microseconds. */
+COST(RING_LAUNCH, 0.8149);       /* between two launches */
+COST(RING_FULL, 0.1054);         /* more for a launch that cannot start beside the one before */
+COST(RING_SLICED, 0.1667);       /* more where a reduction waits for the last block */
+COST(RING_READ_PER_MB, 0.4226);  /* from memory */
+COST(RING_WRITE_PER_MB, 0.2277); /* to memory */
+COST(RING_L2_PER_MB, 0.1591);    /* for what the blocks request of L2 */
+COST(RING_SHORT_RUNS, 9.174);    /* bytes that are in effect added to each run that a block reads or writes */
+COST(RING_UNHIDDEN, 0.1407);     /* share of the lesser of SM time and traffic time that adds to the other */
+
+static const double CLOCKS_PER_MICROSECOND = 1916, FITTED_SMS = 132, FITTED_MEMORY_GBS = 3352;
+
+/* One block's loads of one operand. */
+struct loads {
+    double clocks, bytes, waste;
+    bool through_registers;
+};
+
+static struct loads loads_of(const struct arrangement *a, const struct input *input, int tile_rows, double k)
+{
+    const struct side *side = &input->side;
+    const int size = dtype_bytes(a->geometry.stored), tile_k = a->geometry.tile_k;
+    const int64_t length = input->k_major ? a->k : side->rows;
+    const bool along = (input->k_major ? side->k_stride : side->row_stride) == 1 || size == 16;
+    const bool by_vectors = along && a->problem->operands[side->id].alignment >= 16 &&
+                            (length * size | input->pitch | side->batch_stride * size) % 16 == 0;
+    const double unit = by_vectors || size == 2 ? 16 : fmin(size, a->problem->operands[side->id].alignment);
+    const double rows = (double)side->rows / (double)divide_up(side->rows, tile_rows),
+                 bytes = rows * k * size;
+    const double copies = ceil(k / tile_k) * ceil(tile_rows * tile_k * size / unit / a->geometry.threads) *
+                          a->geometry.threads / 256;
+    const double per_kib =
+        by_vectors ? K(RING_PER_KIB) : K(RING_SMALL_PER_KIB) + !along * K(RING_ACROSS_PER_KIB);
+    const double run = (input->k_major ? (double)smaller(tile_k, length) : rows) * size;
+    return (struct loads){copies * K(RING_COPY) + bytes / 1024 * per_kib, bytes,
+                          run < (double)input->pitch ? K(RING_SHORT_RUNS) / run : 0,
+                          size == 2 && !by_vectors};
+}
+
+static double traffic_microseconds(const struct arrangement *a, const struct loads *x, const struct loads *y)
+{
+    const double rate = a->gpu->memory_gbs ? a->gpu->memory_gbs / FITTED_MEMORY_GBS : 1;
+    const double size = dtype_bytes(a->spec.output), run = a->spec.tile_n * size;
+    const double read = input_bytes(a, &a->x) * (1 + x->waste) + input_bytes(a, &a->y) * (1 + y->waste);
+    const double written = a->schedule.slices > 1 ? 0 : result_count(a) * size;
+    const double waste = a->spec.tile_n < a->y.rows ? K(RING_SHORT_RUNS) / run : 0;
+    const double requested = (x->bytes * (1 + x->waste) + y->bytes * (1 + y->waste)) * a->schedule.tiles;
+    const double memory = (read + (a->spec.c_type != 0) * written) * K(RING_READ_PER_MB) +
+                          written * (1 + waste) * K(RING_WRITE_PER_MB);
+    return overlap(memory / rate, requested * K(RING_L2_PER_MB) * FITTED_SMS / a->gpu->sm_count) / 1e6;
+}
+
+static double sm_clocks(const struct arrangement *a, struct ring_work work, const struct loads *x,
+                        const struct loads *y)
+{
+    const struct geometry *g = &a->geometry;
+    const double steps = ceil(ring_block_k(a) / g->tile_k), ahead = a->spec.stages - 1,
+                 share = g->threads / 256.0;
+    const double stores = ceil((double)(smaller(a->spec.tile_m, a->x.rows) * a->spec.tile_n) / g->threads);
+    const double issue =
+        work.issue + x->clocks + y->clocks + (g->accumulators * K(RING_SUM) + stores * K(RING_STORE)) * share;
+    const double busy = overlap(issue, work.tensor);
+    const double waiting = x->through_registers || y->through_registers ? steps * K(RING_EXPOSED) : 0;
+    const double life = K(RING_START) + waiting + stores * g->threads_k * K(RING_PART) +
+                        overlap(overlap(issue / share, work.tensor) * K(RING_ALONE),
+                                fmax(0, steps - ahead) * K(RING_LATENCY) / ahead);
+    const double stacked = (double)divide_up(a->schedule.tiles, smaller(a->gpu->sm_count, a->max_blocks));
+    const double together = a->max_blocks < a->gpu->sm_count ? 1 : geometry_resident_blocks(g, a->gpu);
+    return overlap(stacked * busy, ceil(stacked / together) * life);
+}
+
+double ring_block_k(const struct arrangement *a)
+{
+    return fmin((double)a->k, (double)divide_up(a->schedule.steps, a->schedule.slices) * a->geometry.tile_k);
+}
+
+double ring_microseconds(const struct arrangement *a, struct ring_work work)
+{
+    const double k = ring_block_k(a);
+    const struct loads x = loads_of(a, &a->x, a->spec.tile_m, k), y = loads_of(a, &a->y, a->spec.tile_n, k);
+    const double sm = sm_clocks(a, work, &x, &y) / CLOCKS_PER_MICROSECOND * gpu_slowdowns(a->gpu).clock;
+    const double traffic = traffic_microseconds(a, &x, &y);
+    return K(RING_LAUNCH) + arrangement_fills_gpu(a) * K(RING_FULL) +
+           (a->schedule.slices > 1) * K(RING_SLICED) + overlap(sm, traffic) +
+           fmin(sm, traffic) * K(RING_UNHIDDEN);
+}

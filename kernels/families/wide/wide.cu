@@ -1,0 +1,176 @@
+// Types of 32 bits or more on the tensor cores, read where they lie, at any pitch and alignment.
+//
+// cp.async fills a ring of stages, and warps multiply by mma.sync. A lane keeps OWN_M x OWN_N sums, so a warp
+// covers 8 OWN_M x 4 OWN_N. If WARPS_M x WARPS_N of them cover the tile, WARPS_K such groups take the chunks
+// of k in turn. The sums then pass through shared memory, where the groups' parts are added in order.
+//
+// f32 and cf32 are split in registers. A block that ends with sums that are not finite goes through k again,
+// and computes just those by fused multiply-adds. Which way a sum goes depends only on its own row and
+// column. Defines: OWN_M, OWN_N, WARPS_M, WARPS_N, X_K_MAJOR, Y_K_MAJOR.
+#include "kernels/common/tile_store.cuh"
+#include "kernels/families/wide/multipliers.cuh"
+
+using XTile = FragmentTile<X_K_MAJOR, TILE_M>;
+using YTile = FragmentTile<Y_K_MAJOR, TILE_N>;
+constexpr int FRAGMENTS_M = OWN_M / 2, FRAGMENTS_N = OWN_N / 2, OWN = OWN_M * OWN_N;
+constexpr int WARPS_K = THREADS / 32 / (WARPS_M * WARPS_N);
+static_assert(TILE_K % (WARPS_K * CHUNK_K) == 0, "each group of warps has whole chunks of a step");
+
+struct PartialSums {
+    static constexpr int ROWS = TILE_M, PARTS_OF_K = WARPS_K;
+    const SUM *first;
+
+    INLINE u32 place(u32 row)
+    {
+        return row;
+    }
+    INLINE SUM finish(SUM sum)
+    {
+        return sum;
+    }
+};
+
+template <class T> INLINE bool is_finite(T x)
+{
+    if constexpr (is_complex<T>)
+        return is_finite(x.re) && is_finite(x.im);
+    else
+        return fabsf(x) < __int_as_float(0x7f800000);
+}
+
+struct Warp {
+    const u32 lane = threadIdx.x % 32, number = threadIdx.x / 32;
+    const int row = number % WARPS_M * 8 * OWN_M, column = number / WARPS_M % WARPS_N * 4 * OWN_N,
+              group = number / (WARPS_M * WARPS_N) % WARPS_K;
+    // Sum 4 (i FRAGMENTS_N + j) + s is the s-th of fragment [i, j].
+    SUM sums[OWN] = {};
+    Either<(OWN > 32), u64, u32>::Type unfit = 0; // a bit for each
+
+    // From the lane's first sum.
+    INLINE constexpr int rows_down(int sum)
+    {
+        return sum / 4 / FRAGMENTS_N * 16 + sum / 2 % 2 * 8;
+    }
+    INLINE constexpr int columns_across(int sum)
+    {
+        return sum / 4 % FRAGMENTS_N * 8 + sum % 2;
+    }
+    METHOD int row_of(int sum) const
+    {
+        return row + lane / 4 + rows_down(sum);
+    }
+    METHOD int column_of(int sum) const
+    {
+        return column + lane % 4 * 2 + columns_across(sum);
+    }
+
+    METHOD void multiply_chunk(const Multiplier &multiplier, const u8 *stage, u32 chunk)
+    {
+        const u32 vector = 4 * chunk + lane % 4;
+        Multiplier::X x[FRAGMENTS_M];
+#pragma unroll
+        for (int i = 0; i < FRAGMENTS_M; i++)
+            x[i] = multiplier.x(XTile::read(stage, row + lane / 4, 2 * i, vector),
+                                XTile::read(stage, row + lane / 4, 2 * i + 1, vector));
+#pragma unroll
+        for (int j = 0; j < FRAGMENTS_N; j++) {
+            const auto y = multiplier.y(YTile::read(stage + XTile::BYTES, column + lane / 4, j, vector));
+#pragma unroll
+            for (int i = 0; i < FRAGMENTS_M; i++)
+                multiplier.multiply(sums + 4 * (i * FRAGMENTS_N + j), x[i], y);
+        }
+    }
+
+    // Notes the sums inside Out that are not finite, and clears them. Those outside come from stale rows.
+    METHOD bool find_unfit(int rows, int columns)
+    {
+        SUM total = {};
+#pragma unroll
+        for (int i = 0; i < OWN; i++)
+            total = add(total, sums[i]);
+        if (is_finite(total))
+            return false;
+#pragma unroll
+        for (int i = 0; i < OWN; i++)
+            if (!is_finite(sums[i]) && row_of(i) < rows && column_of(i) < columns)
+                unfit |= decltype(unfit)(1) << i, sums[i] = {};
+        return unfit;
+    }
+
+    METHOD void mend_chunk(const gemm_params &p, const u8 *stage, u32 chunk)
+    {
+#pragma unroll 1
+        for (u32 vector = 4 * chunk; vector < 4 * chunk + 4; vector++)
+#pragma unroll
+            for (int first = 0; first < OWN; first += 4) {
+                if (!(unfit >> first & 15))
+                    continue;
+#pragma unroll
+                for (int i = first; i < first + 4; i++) {
+                    const Vector x = XTile::read(stage, row_of(0), rows_down(i) / 8, vector),
+                                 y = YTile::read(stage + XTile::BYTES, column_of(i % 2),
+                                                 columns_across(i) / 8, vector);
+                    SUM sum = sums[i];
+#pragma unroll
+                    for (int k = 0; k < VECTOR; k++)
+                        sum = multiply_add(conjugated_if(x.at[k], p.x_conjugate),
+                                           conjugated_if(y.at[k], p.y_conjugate), sum);
+                    sums[i] = unfit >> i & 1 ? sum : sums[i];
+                }
+            }
+    }
+
+    METHOD void share(SUM *parts) const
+    {
+        constexpr int WIDTH = sizeof(SUM) < 16 ? 2 : 1;
+        parts += (group * TILE_M + row_of(0)) * SUMS_PITCH + column_of(0);
+#pragma unroll
+        for (int i = 0; i < OWN; i += WIDTH) {
+            Run<SUM, WIDTH> run;
+#pragma unroll
+            for (int j = 0; j < WIDTH; j++)
+                run.at[j] = sums[i + j];
+            *reinterpret_cast<Run<SUM, WIDTH> *>(parts + rows_down(i) * SUMS_PITCH + columns_across(i)) = run;
+        }
+    }
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
+    KERNEL(const __grid_constant__ ring_params p)
+{
+    extern __shared__ __align__(128) u8 shared[];
+    const Multiplier multiplier(p.gemm);
+    Span at = find_span(p, blockIdx.x);
+    start_block(p, at);
+    for (u32 next = blockIdx.x + gridDim.x;; next += gridDim.x) {
+        Warp warp;
+        const int rows = p.gemm.x_rows - at.row, columns = p.gemm.y_rows - at.column;
+        prefetch_addends(p.gemm.epilogue, at);
+        const bool inside = warp.row < rows && warp.column < columns;
+#pragma unroll 1
+        for (bool mending = false;; mending = true) {
+            walk_ring<XTile, YTile>(p, at, shared, [&](const u8 *stage, int k) {
+#pragma unroll 1
+                for (int chunk = warp.group; inside && chunk * CHUNK_K < k; chunk += WARPS_K)
+                    if (!mending)
+                        warp.multiply_chunk(multiplier, stage, chunk);
+                    else if (SPLITS && warp.unfit)
+                        warp.mend_chunk(p.gemm, stage, chunk);
+            });
+            // Either barrier also ends the reading of the stages.
+            if (!SPLITS)
+                __syncthreads();
+            if (!SPLITS || !__syncthreads_or(!mending && warp.find_unfit(rows, columns)))
+                break;
+        }
+        warp.share(reinterpret_cast<SUM *>(shared));
+        __syncthreads();
+        TileStore<PartialSums>{
+            p.gemm.epilogue, {reinterpret_cast<SUM *>(shared)}, at.output, at.row, at.column}
+            .store();
+        if (next >= p.gemm.schedule.tiles)
+            return;
+        at = find_span(p, next);
+        __syncthreads(); // the next tile's copies overwrite the sums
+    }
+}
