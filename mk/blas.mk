@@ -26,7 +26,7 @@ $(BUILD)/tests/blas/scalapack: tests/blas/scalapack.f90
 
 # Two BLAS libraries with the same names and different integers, and programs that call them.
 TEST_PROGRAMS += $(addprefix $(BUILD)/tests/blas/,guest plugin32.so plugin64.so host64.so)
-STAND_IN = $(RUN) $(CC) $(SOURCE_FLAGS) -O1 -fPIC -o $@ $(filter %.c,$^) -L$(@D) -Wl,--no-as-needed,-rpath,'$$ORIGIN' \
+STAND_IN = $(RUN) $(CC) $(SOURCE_FLAGS) -O1 -foptimize-sibling-calls -fPIC -o $@ $(filter %.c,$^) -L$(@D) -Wl,--no-as-needed,-rpath,'$$ORIGIN' \
     $(addprefix -l:,$(notdir $(filter %.so,$^))) $(LIBC)
 
 $(BUILD)/tests/blas/stand_in%.so: tests/blas/stand_in.c tests/blas/stand_in.h

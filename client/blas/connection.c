@@ -91,7 +91,7 @@ static void ask_for_lapack(gemmd_client *connected)
                                     GEMMD_F64,
                                     .uplo = 'L',
                                     .n = 1,
-                                    .arrays = {{&(double){NAN}}},
+                                    .arrays = {{&(double){NAN}, 1}},
                                     .kernel_wait_ms = 1,
                                     .timeout_ms = LAPACK_ASK_MS};
     (void)gemmd_lapack(connected, &call, &(int32_t){0});

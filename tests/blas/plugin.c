@@ -14,8 +14,7 @@ double call_namesake(int count, double x)
 }
 
 /* A tail call, which leaves the return address of whoever called this. */
-__attribute__((optimize("O2"))) void factor(const char *triangle, const integer *n, double *a,
-                                            const integer *lda, integer *info)
+void factor(const char *triangle, const integer *n, double *a, const integer *lda, integer *info)
 {
     dpotrf_(triangle, n, a, lda, info);
 }

@@ -24,7 +24,6 @@ static const struct routine {
         enum lapack_part read, written;
         enum element element;
     } arrays[GEMMD_LAPACK_ARRAYS];
-    const char *complex_signature; /* if it differs by more than rwork */
 } routines[] = {
     [GEMMD_GESV] = {"nk0l12li",
                     {{N, N, IN_OUT(ALL)}, {N, ONE, OUT, .element = INTEGERS}, {N, K, IN_OUT(ALL)}}},
@@ -55,8 +54,7 @@ static const struct routine {
                       {LEAST, ONE, OUT, .element = REALS},
                       {ONE, ONE, OUT, .element = INTEGERS}}},
     [GEMMD_GEEV] = {"XJn0l12xy3lwWi",
-                    {{N, N, IN(ALL)}, {N, ONE, OUT}, {N_IF_REAL, ONE, OUT}, {N, N_IF_VECTORS, OUT}},
-                    "XJn0l1xy3lwWri"}};
+                    {{N, N, IN(ALL)}, {N, ONE, OUT}, {N_IF_REAL, ONE, OUT}, {N, N_IF_VECTORS, OUT}}}};
 
 #define REAL_NAME(enumerator, number, real, complex) [number] = (real),
 #define COMPLEX_NAME(enumerator, number, real, complex) [number] = (complex),
@@ -71,8 +69,10 @@ const char *lapack_name(const gemmd_lapack_call *call)
 
 const char *lapack_signature(gemmd_routine routine, gemmd_type type)
 {
-    const struct routine *row = &routines[routine];
-    return dtype_is_complex(type) && row->complex_signature ? row->complex_signature : row->signature;
+    /* Its eigenvalues are one array. Any other complex routine differs only by rwork. */
+    if (routine == GEMMD_GEEV && dtype_is_complex(type))
+        return "XJn0l1xy3lwWri";
+    return routines[routine].signature;
 }
 
 char *lapack_letter(const gemmd_lapack_call *call, char argument)
