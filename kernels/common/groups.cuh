@@ -13,6 +13,16 @@
 #endif
 constexpr bool GROUPS_ROWS = GROUPED == 1, GROUPS_K = GROUPED == 2;
 
+// The launch before writes the table, unless weights may be loaded early. The writer is then an earlier
+// launch, which ended before the one between let this one start. The fence drops an older table from L1.
+INLINE void await_table(int early)
+{
+    if (early == EARLY_NONE)
+        await_previous_kernel();
+    else
+        __threadfence();
+}
+
 INLINE const group_entry *entry_address(u64 table, u32 index)
 {
     return reinterpret_cast<const group_entry *>(table + sizeof(group_header)) + index;

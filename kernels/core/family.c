@@ -139,8 +139,8 @@ static const char *why_unbuildable_layer(const struct kernel_spec *spec)
         return "grouped and gated kernels have no C, scales, activation, triangle or via";
     if (spec->input > (fixed_layouts ? GEMMD_BF16 : GEMMD_F64) || spec->output > GEMMD_F64)
         return "this family has no grouped or gated kernels of these types";
-    if (spec->split > 1 || (spec->grouping && spec->stream_k))
-        return "grouped and gated kernels have no split-K, and grouped ones no stream-K";
+    if ((spec->split > 1 && !spec->weights) || (spec->grouping && spec->stream_k))
+        return "grouped and gated kernels have split-K only for packed weights, and grouped ones no stream-K";
     if (spec->gathers && spec->grouping != GEMMD_GROUP_ROWS)
         return "only groups of rows are gathered";
     if (spec->gathers && (spec->swapped ? spec->cluster_m * spec->cluster_n : spec->cluster_n) > 1)

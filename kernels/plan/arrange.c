@@ -107,10 +107,13 @@ static void visit_packed_shapes(const struct family *family, bool narrow, const 
             struct kernel_shape shape = *listed;
             while (narrow && shape.tile_n < problem->m)
                 shape.tile_n *= 2, shape.own_n *= 2;
-            if (problem->grouping) /* groups take whole tiles */
-                shape.split = 1, shape.options &= ~(unsigned)OPTION_STREAM_K;
+            if (problem->grouping) /* the host does not know how many tiles there are to share */
+                shape.options &= ~(unsigned)OPTION_STREAM_K;
             struct kernel_spec spec = spec_for_problem(family, problem, swapped);
             if (apply_shape(&shape, problem, gpu, &spec))
+                visit(&spec, context);
+            shape.split = 1;
+            if (problem->grouping && listed->split > 1 && apply_shape(&shape, problem, gpu, &spec))
                 visit(&spec, context);
         }
 }

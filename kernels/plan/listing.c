@@ -174,6 +174,7 @@ static const char *const sample[] = {
     "mirror_cf64_cf64",
     "mirror_f32_f16_swap_c_f32_bias_f16_relu",
     "quant90_bf16_e2m1g32e8m0_rc_bf16_128x8x128_1x1_t2x2_s4_swap_by2_grouped_bias_bf16_clamped_swiglu",
+    "quant90_f16_int8g128f16_rc_f16_128x8x128_1x1_t2x2_s4_swap_by2_split_k2_grouped_swiglu",
     "groups",
     "route",
     "combine_bf16_f32",

@@ -26,12 +26,32 @@ def connected(gpu_daemon):
     gemmd.connect(gpu_daemon.socket)
 
 
+def fits(kernel):
+    capability = torch.cuda.get_device_capability()
+    return capability == (9, 0) if kernel.startswith(("sm90", "quant90")) else capability >= (8, 0)
+
+
 @pytest.mark.parametrize("kernel", layers.SM90_KERNELS + layers.OTHER_KERNELS)
 def test_each_branch_of_the_kernels(kernel):
-    capability = torch.cuda.get_device_capability()
-    if capability != (9, 0) if kernel.startswith("sm90") else capability < (8, 0):
+    if not fits(kernel):
         pytest.skip("this GPU lacks the family")
     layers.check_kernel(ON_GPU, kernel)
+
+
+@pytest.mark.parametrize(("method", "kernel"), layers.QUANTIZED_KERNELS)
+def test_each_branch_of_the_quantised_kernels(method, kernel):
+    if not fits(kernel):
+        pytest.skip("this GPU lacks the family")
+    layers.check_quantized_kernel(ON_GPU, method, kernel)
+
+
+@pytest.mark.parametrize(
+    ("gate", "dtype"), list(zip(layers.GATES, [BF16, np.float16, np.float32, np.float64], strict=True))
+)
+def test_the_passes_of_training(gate, dtype):
+    layers.check_gate_passes(ON_GPU, 1, dtype, gate, 300, 1048, True)
+    layers.check_gate_passes(ON_GPU, 2, dtype, gate, 1, 8, False)
+    layers.check_combine(ON_GPU, 3, dtype, 300, 9, 72)
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("GEMMD_LAYER_SEEDS", "2"))))

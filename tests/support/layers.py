@@ -196,6 +196,25 @@ def check_quantized(on, seed, dtype, name, method, *sizes, kernel=None, bias=Fal
     return x, weights[0], values[0]
 
 
+def check_quantized_gate(on, seed, dtype, name, method, m, n, k, *, kernel=None, bias=False):
+    """A kernel that scales its sums does not round the weights, which the bound allows for."""
+    random = np.random.default_rng(seed)
+    x, biases = normal(random, dtype, m, k), normal(random, dtype, 2 * n) if bias else None
+    weight = gemmd.quantize(normal(random, dtype, 2 * n, k, scale=4 / k**0.5), method)
+    rounding = float(ml_dtypes.finfo(dtype).eps) / 2 * abs(x.astype(np.float64))
+    exact = product(x, weight.dequantize(dtype).T, biases if bias else 0, rounding)
+    assert_within(run("gated", on, (x, weight, biases), name, kernel), *gate(*exact, name, dtype))
+
+
+def check_quantized_kernel(on, method, kernel):
+    dtype, name = {"f16": np.float16, "bf16": BF16}[kernel.split("_")[1]], gate_of(kernel)
+    options = {"kernel": kernel, "bias": "bias" in kernel}
+    if "grouped" in kernel:
+        check_quantized(on, 1, dtype, name or "swiglu", method, 5, 2, 23, 400, 320, **options)
+    else:
+        check_quantized_gate(on, 1, dtype, name, method, 7, 320, 1100, **options)
+
+
 def check_gate_passes(on, seed, dtype, name, m, n, weighs):
     """The exact gradients are central differences, so values stay clear of the clamp's corners."""
     random = np.random.default_rng(seed)
@@ -243,14 +262,17 @@ def sweep(on, seed, types, largest):
     check_experts(on, seed, dtype, name, groups, 1 + seed % 9, 1 + m // 4, k, n, layouts=layouts, bias=bias)
 
 
+def gate_of(kernel):
+    return max((own for own in GATES if kernel.endswith(own)), key=len, default=None)
+
+
 def check_kernel(on, kernel, seed=0):
     """Runs a kernel by its name, on sizes that end within its tiles."""
     parts = kernel.split("_")
     types = {"f16": np.float16, "bf16": BF16, "f32": np.float32, "f64": np.float64}
     layouts = parts.pop(2) if parts[0] != "portable" else "rc"
     dtype, out, m = types[parts[1]], types[parts[2]], 70 if "swap" in parts else 700
-    name = max((own for own in GATES if kernel.endswith(own)), key=len, default=None)
-    options = {"layouts": layouts, "kernel": kernel}
+    name, options = gate_of(kernel), {"layouts": layouts, "kernel": kernel}
     if "grouped_k" in kernel:
         check_k(on, seed, dtype, 6, 136, 264, 1100, out=out, **options)
         # Few blocks, so that each takes long tiles and short ones in turn.
@@ -301,6 +323,14 @@ OTHER_KERNELS = [
     "sm80_bf16_rr_bf16_64x16x64_s2_swap_by4_grouped_bias_bf16_clamped_swiglu",
     "portable_f32_f32_64x64x16_grouped_bias_f32",
     "portable_f64_f64_32x32x16_grouped_k",
+]
+QUANTIZED_KERNELS = [
+    ("mxfp4", "quant90_bf16_e2m1g32e8m0_rc_bf16_256x16x128_1x1_t2x4_s4_swap_grouped_bias_bf16_swiglu"),
+    ("mxfp4", "quant90_bf16_e2m1g32e8m0_rc_bf16_64x8x128_1x1_t2x2_s4_swap_by4_split_k3_grouped"),
+    ("int8", "quant90_f16_int8g128f16_rc_f16_128x8x128_1x1_t2x2_s4_swap_by2_split_k2_grouped_geglu"),
+    ("int4", "quant90_f16_int4g128f16_rc_f16_128x8x128_1x1_t2x2_s4_swap_by2_stream_k_bias_f16_swiglu"),
+    ("int4", "quant90_bf16_int4g128bf16_rc_bf16_128x128x128_2x1_t2x32_s4_swap_swiglu"),
+    ("fp8_block", "quant80_bf16_fp8_block_rc_bf16_128x8x128_t2x2_s3_swap_widen_by2_grouped_swiglu"),
 ]
 BAD_ENDS = [[5, 3, 40], [-7, 9, 2**31 - 1], [41, 0, -(2**31)], [-1, -1, -1]]
 

@@ -25,7 +25,10 @@ constexpr int BATCHES_RUNNING = __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR_
 INLINE void multiply_tile(Ring &ring, int warp, u32 steps, f32 (&sums)[SUMS])
 {
     const u64 first_y = Descriptor<true, LINE_BYTES>(ring.memory).at(0, 0);
-    u32 previous = 0;
+    u32 previous = 0, block = own_block_offset(warp / 4), share = own_share();
+    if (HALVED) // the shuffles keep ptxas from working these out again in every step
+        block = __shfl_sync(WHOLE_WARP, block, threadIdx.x % 32),
+        share = __shfl_sync(WHOLE_WARP, share, threadIdx.x % 32);
     pin(sums);
 #pragma unroll 1
     for (u32 step = 0; step < steps; step++) {
@@ -33,7 +36,7 @@ INLINE void multiply_tile(Ring &ring, int warp, u32 steps, f32 (&sums)[SUMS])
         Strip strips[PANELS];
 #pragma unroll
         for (int i = 0; i < PANELS; i++)
-            strips[i].load(ring.x() + (warp / 4 * PANELS + i) * BLOCK_BYTES, threadIdx.x % 128);
+            strips[i].load(ring.x() + block + i * BLOCK_BYTES, share);
         const bool folds = MAY_FOLD && strips[0].can_fold() && (PANELS == 1 || strips[PANELS - 1].can_fold());
         const u64 y = first_y + ring.stage * (Y_BYTES / 16);
 #pragma unroll

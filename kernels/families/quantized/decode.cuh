@@ -7,7 +7,7 @@
 // numbers themselves are the operand, and mma_step.cuh scales their sums.
 // Defines: STORED, WIDENS, CODE, SCALE, SHIFT, GROUP, SCALES_START, SHIFTS_START, FACTORS_START.
 #pragma once
-#include "kernels/families/quantized/block.cuh"
+#include "kernels/families/quantized/halves.cuh"
 
 enum class CodeKind { int4, int8, e4m3, e2m1 };
 enum class ScaleKind { f16, bf16, f32, e8m0, two_level };
@@ -145,7 +145,9 @@ struct Strip {
     {
         block = static_cast<const u8 *>(__cvta_shared_to_generic(block_address));
         first_row = thread / 4 * 2;
-        if constexpr (!NIBBLES)
+        if constexpr (!NIBBLES && HALVED)
+            load_halved_byte_codes(block_address, thread, words);
+        else if constexpr (!NIBBLES)
             load_byte_codes(block_address, thread, words);
 #pragma unroll
         for (int i = 0; i < WORDS / 4 && NIBBLES; i++) {

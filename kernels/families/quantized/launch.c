@@ -46,6 +46,8 @@ const char *quantized_arrange(struct arrangement *a)
         return "it rounds A to fp8, which strict precision forbids";
     if (a->spec.widens && a->problem->precision == GEMMD_PRECISION_STRICT)
         return "it does not round the weights to A's type, which strict precision requires";
+    if (spec_is_halved(&a->spec) && a->problem->n % (2L * PACKED_ROWS))
+        return "its gates and its ups are whole panels of 64";
     if (a->spec.split > 1) {
         if (s->steps / s->slices < (unsigned)a->spec.split)
             return "k has fewer steps than the blocks that would divide it";

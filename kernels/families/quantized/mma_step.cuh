@@ -26,7 +26,7 @@ struct Lane {
         return __shfl_sync(WHOLE_WARP, value, threadIdx.x % 32);
     }
 
-    METHOD Lane() : thread(kept(threadIdx.x % 128)), x(kept(threadIdx.x / 128 * PANELS * BLOCK_BYTES))
+    METHOD Lane() : thread(kept(own_share())), x(kept(own_block_offset(threadIdx.x / 128)))
     {
         const u32 lane = threadIdx.x % 32;
 #pragma unroll

@@ -50,7 +50,7 @@ INLINE void consume(const sm90_params &p, Ring ring, int warp)
         f32 sums[SUMS] = {};
         multiply_tile(ring, warp, tiles.now.step_end - tiles.now.step_begin, sums);
 #if SPLIT > 1
-        finish_in_cluster(p.gemm.epilogue, ring.memory, tiles.now, warp, sums);
+        finish_in_cluster(bounded(p.gemm.epilogue, tiles), ring.memory, tiles.now, warp, sums);
         break; // a cluster has one tile
 #else
         if (has_whole_sums(p, tiles.now, warp, sums))
@@ -73,8 +73,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         cluster_sync();
     else
         __syncthreads();
-    if (GROUPED) // the launch before writes the table of groups
-        await_previous_kernel();
+    if (GROUPED)
+        await_table(p.early);
+    if (GROUPED && SPLIT > 1 && Tiles::unit() >= count_tiles(p.table, p.gemm.schedule))
+        return await_previous_kernel(); // there are clusters for the most tiles that any groups could have
 
     if (warp >= MATH_WARPS) {
         if (MOVES_REGISTERS)

@@ -154,8 +154,8 @@ static const char *quantized_why_unbuildable(const struct kernel_spec *spec, con
         return "it takes fp8_block weights, in whole panels";
     if (spec->widens && !can_widen(spec))
         return "it scales sums only up to 64 columns, and with offsets only for groups of 32 and not in f32";
-    if (spec_is_halved(spec))
-        return "its only gate is the one whose weights are interleaved";
+    if (spec_is_halved(spec) && (spec->own_m != 2 || spec->tile_m % (2 * PACKED_ROWS)))
+        return "halves of gates and ups need pairs of teams, with one panel each";
     if ((spec->own_m != 2 && spec->own_m != 4) || spec->own_n * 4 != spec->tile_n)
         return "a thread holds 2 or 4 rows, and a quarter of the columns";
     if (spec->tile_m % (PACKED_ROWS * panels_of(spec)) || g->warps_m > 16 || spec->tile_n % 8 ||

@@ -7,7 +7,7 @@
 // `count` fragments side by side, from `at`.
 template <int count> INLINE void store_results(const epilogue_params &p, const f32 *sums, Place at)
 {
-    const int row = at.row + threadIdx.x % 32 / 4 * 2, column = at.column + threadIdx.x % 4 * 2;
+    const int row = own_row(at.row, p.rows), column = at.column + threadIdx.x % 4 * 2;
     const Terms of_row[2] = {widen_terms(load_terms<true>(p, at.batch, row)),
                              widen_terms(load_terms<true>(p, at.batch, row + 1))};
     // C is read before D is written: they may be one matrix, so loads cannot pass stores.
@@ -21,7 +21,9 @@ template <int count> INLINE void store_results(const epilogue_params &p, const f
         values[i] = activate(
             combine(p, sums[i], c, of_row[down], widen_terms(load_terms<false>(p, at.batch, across))));
     }
-    if constexpr (GATED) { // interleaved, so a lane's two rows are a gate and its up
+    if constexpr (HALVED)
+        return store_halves<count>(p, values, at.batch, row, column);
+    if constexpr (INTERLEAVED) { // a lane's two rows are a gate and its up
 #pragma unroll
         for (int i = 0; i < 2 * count; i++)
             if (row < p.rows && column + i / 2 * 8 + i % 2 < p.columns)
@@ -63,14 +65,23 @@ INLINE void store_piece(const epilogue_params &p, const work &work, int warp, in
     store_results<1>(p, sums, place_of(work, warp, piece));
 }
 
+// With Out ending where the tile's group does.
+#if GROUPED
+INLINE epilogue_params bounded(epilogue_params whole, const Tiles &tiles)
+{
+    whole.columns = tiles.end;
+    return whole;
+}
+#else
+INLINE const epilogue_params &bounded(const epilogue_params &whole, const Tiles &)
+{
+    return whole;
+}
+#endif
+
 INLINE void store_tile(const epilogue_params &whole, const Tiles &tiles, int warp, const f32 *sums)
 {
-#if GROUPED
-    epilogue_params p = whole;
-    p.columns = tiles.end;
-#else
-    const epilogue_params &p = whole;
-#endif
+    const epilogue_params &p = bounded(whole, tiles);
     constexpr int TOGETHER = PANEL_FRAGMENTS % 4 == 0 ? 4 : PANEL_FRAGMENTS % 2 == 0 ? 2 : 1;
 #pragma unroll
     for (int i = 0; i < PANELS * PANEL_FRAGMENTS; i += TOGETHER)

@@ -6,7 +6,7 @@
 // PANELS, BLOCK_BYTES, PACKED_Y, STAGES, CLUSTER_M, SPLIT.
 #pragma once
 #include "kernels/common/groups.cuh"
-#include "kernels/families/quantized/block.cuh"
+#include "kernels/families/quantized/halves.cuh"
 #include "kernels/families/sm90/sm90_params.h"
 
 constexpr int TILE_PANELS = TILE_M / PANEL_ROWS, MATH_WARPS = 4 * TILE_PANELS / PANELS;
@@ -99,8 +99,8 @@ template <int count> struct Steps : Tiles {
     // Panels beyond the last repeat it, and their results are not stored.
     METHOD const u8 *find(const view &packed, u32 rows, u32 panel) const
     {
-        const s64 block =
-            now.batch * packed.batch_stride + min(panel, (rows - 1) / PANEL_ROWS) * packed.row_stride;
+        const s64 block = now.batch * packed.batch_stride +
+                          stored_panel(min(panel, (rows - 1) / PANEL_ROWS), rows) * packed.row_stride;
         return reinterpret_cast<const u8 *>(packed.address) + (block + now.step_begin) * BLOCK_BYTES;
     }
 

@@ -147,7 +147,7 @@ static void time_loads(struct arrangement *a)
         a->warmed_steps = steps <= 2 * WARMED_STEPS ? (int)steps : WARMED_STEPS;
 }
 
-/* Nothing is loaded early, since the launch before writes the table of groups. */
+/* Nothing is loaded early unless a layer's plan says so, since the launch before may write the table. */
 static void stream_weights(struct arrangement *a)
 {
     const struct problem *problem = a->problem;

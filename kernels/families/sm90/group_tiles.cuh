@@ -1,5 +1,5 @@
 // Which tiles a block of a grouped product computes, in place of the Tiles of tiles.cuh. Clusters take tiles
-// in a fixed order, and look each up in the table of groups.h. So the launch before must have ended.
+// in a fixed order, and look each up in the table of groups.h. So await_table must come first.
 #pragma once
 
 struct Tiles {

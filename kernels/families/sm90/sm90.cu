@@ -58,8 +58,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     __syncthreads();
     if (CLUSTER > 1)
         cluster_announce();
-    if (GROUPED) // the launch before writes the table of groups
-        await_previous_kernel();
+    if (GROUPED)
+        await_table(p.early);
 
     if (warp >= MATH_WARPS) {
         if (MOVES_REGISTERS)

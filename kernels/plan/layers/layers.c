@@ -16,7 +16,8 @@
 #include "kernels/plan/layers/grouped.h"
 #include "proto/error.h"
 
-/* Grouped estimates are rough, and in races on an H200 a gate in the epilogue never lost. */
+/* Grouped estimates for 16-bit weights are rough, and in races on an H200 a gate in the epilogue never lost.
+ */
 static const double GROUPED_FUSING_MARGIN = 1.2;
 
 /* A row is copied once, but gathered again for each tile of the weights. */
@@ -56,7 +57,7 @@ static gemmd_status choose_stage(struct stage *stage, const struct gpu *gpu, con
         return status;
     stage->inner = gated_inner_product(&stage->whole);
     TRY(choose(&stage->inner, gpu, wanted, &inner, &apart));
-    const double margin = stage->whole.grouping ? GROUPED_FUSING_MARGIN : 1;
+    const double margin = stage->whole.grouping && !inner.spec.weights ? GROUPED_FUSING_MARGIN : 1;
     if (status != GEMMD_OK || apart * margin + gate_microseconds(&stage->whole, gpu) < fused)
         stage->a = inner;
     return GEMMD_OK;
@@ -132,6 +133,15 @@ static gemmd_status choose_first(struct stage *stage, const struct builder *laye
                : GEMMD_OK;
 }
 
+/* The second product's table is complete once the first has begun, and no launch of the plan writes the
+ * weights. So it can load its first weights while the first product ends. */
+static void load_weights_early(struct arrangement *a)
+{
+    const struct input *weights = a->spec.swapped ? &a->x : &a->y;
+    if (!weights->repacked)
+        a->early = a->spec.swapped ? EARLY_X : EARLY_Y;
+}
+
 /* Unless the first product gathers, its A is where the second one's results will be. */
 static gemmd_status lay_out_experts(struct builder layer, const struct preference *wanted)
 {
@@ -143,6 +153,8 @@ static gemmd_status lay_out_experts(struct builder layer, const struct preferenc
     TRY(choose_first(&stages[0], &layer, &own[0]));
     stages[1].whole = experts_product(layer.problem, false);
     TRY(choose_stage(&stages[1], layer.gpu, &own[1]));
+    if (!wanted->slices)
+        load_weights_early(&stages[1].a);
     for (int i = 0; i < ROUTE_TABLES; i++)
         tables[i] = table_reserve(&layer, &stages[i].a);
     spec_name(&stages[0].a.spec, layer.plan->kernel);

@@ -35,9 +35,9 @@ def test_gradients_of_each_grouped_form(device, shapes):
         assert check(lambda a, b: gemmd.grouped_matmul(a, b, offsets), doubles(*shapes), fast_mode=True)
 
 
-@on_host
 @pytest.mark.parametrize(("activation", "bias"), list(zip(layers.GATES, [False, True] * 2, strict=True)))
 def test_gradients_are_those_of_the_fused_calls(device, activation, bias):
+    """On a GPU, rows of whole 16 bytes take libgemmd's passes, which have no second derivative of their own."""
     index = torch.tensor([[0, 2], [2, 2], [3, 0], [9, 9]])
 
     def layer(x, gate_up, down, weight, first=None, second=None):
@@ -49,12 +49,13 @@ def test_gradients_are_those_of_the_fused_calls(device, activation, bias):
         return gemmd.linear(*arguments, activation=activation)
 
     for function, inputs in (
-        (layer, doubles((4, 5), (3, 6, 5), (3, 5, 3), (4, 2), *[(3, 6), (3, 5)] * bias)),
-        (linear, doubles((2, 2, 5), (6, 5), *[(6,)] * bias)),
+        (layer, doubles((4, 6), (3, 8, 6), (3, 6, 4), (4, 2), *[(3, 8), (3, 6)] * bias)),
+        (linear, doubles((2, 2, 5), (8, 5), *[(8,)] * bias)),
     ):
         inputs[0].data *= 3  # so that some values are clamped
         torch.testing.assert_close(function(*inputs), function(*(own.detach() for own in inputs)))
         assert torch.autograd.gradcheck(function, inputs, fast_mode=True)
+        assert device == "cpu" or torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
 
 
 @on_host
