@@ -164,6 +164,7 @@ static const char *const sample[] = {
     "quant90_bf16_e2m1g32e8m0_rc_e4m3_192x128x128_1x1_t2x32_s4_swap_scaled_gelu",
     "quantfp8_bf16_fp8_block_rc_bf16_128x256x128_2x1_t2x64_s4",
     "quantfp8_f16_fp8_block_rc_f32_128x64x128_1x1_t2x16_s6_stream_k_c_f32_bias_f16_relu",
+    "quantfp8_bf16_fp8_block_rc_bf16_128x64x128_1x1_t2x16_s8_split_k2",
     "quant80_bf16_int4g128f16z_rc_bf16_128x16x128_t2x4_s3_swap_by2_stream_k_bias_bf16",
     "quant80_f16_e4m3g128f32_rc_f32_128x8x128_t4x2_s2_swap_c_f16",
     "reduce_f32_bf16_swap_bias_f16_relu",

@@ -109,11 +109,11 @@ INLINE void store_squares(const epilogue_params &p, const work &work, int warp, 
 }
 
 // What split-K adds and stores at a time: a square.
-constexpr int PIECE_SUMS = 8;
+constexpr int PIECE_FRAGMENTS = 2;
 
-INLINE void store_piece(const epilogue_params &p, const work &work, int warp, int piece, const f32 *sums)
+INLINE void store_piece(const epilogue_params &p, const work &work, int warp, int fragment, const f32 *sums)
 {
-    store_squares<1>(p, work, warp, piece, sums);
+    store_squares<1>(p, work, warp, fragment / 2, sums);
 }
 
 INLINE void store_tile(const epilogue_params &p, const Tiles &tiles, int warp, const f32 *sums)

@@ -48,17 +48,13 @@ const char *quantized_arrange(struct arrangement *a)
         return "it does not round the weights to A's type, which strict precision requires";
     if (spec_is_halved(&a->spec) && a->problem->n % (2L * PACKED_ROWS))
         return "its gates and its ups are whole panels of 64";
-    if (a->spec.split > 1) {
-        if (s->steps / s->slices < (unsigned)a->spec.split)
-            return "k has fewer steps than the blocks that would divide it";
-        if ((int64_t)s->tiles * a->spec.split > a->max_blocks)
-            return "split-K needs a cluster for each tile, which is more SMs than are allowed";
-        s->units = s->tiles;
-    } else if (a->spec.stream_k) {
+    const char *refusal = a->spec.split > 1 ? sm90_split_tiles(a) : NULL;
+    if (refusal)
+        return refusal;
+    if (a->spec.stream_k)
         share_tiles(a);
-    } else {
+    else if (a->spec.split == 1)
         s->units = (unsigned)smaller(s->tiles, arrangement_capacity(a));
-    }
     if (a->spec.grouping) /* which weights it needs is known only once the launch before has ended */
         return NULL;
     if (a->problem->operands[OPERAND_B].constant)

@@ -93,8 +93,6 @@ INLINE void prefetch_weights(const Feed &steps)
 // While the previous launch ends. Returns how many stages have their weights on the way.
 INLINE u32 load_early(const sm90_params &p, Feed steps, Ring ring)
 {
-    if (!PACKED_Y)
-        prefetch_map(map_of_y(p, steps));
     const u32 stages = p.early != EARLY_NONE ? STAGES : 0;
     u32 done = 0;
 #pragma unroll 1

@@ -113,6 +113,7 @@ static void geometry_90(const struct kernel_spec *spec, struct geometry *g)
     g->needs = FEATURE_WGMMA;
     g->barrier_bytes = 16;
     ring_geometry(spec, g);
+    g->shared_bytes += spec->split > 1 ? 16 : 0; /* a barrier for the parts */
     g->threads += 32;
     g->moves_registers =
         spec->blocks_per_sm == 1 && (g->warps_m == 8 || g->warps_m == 12) && spare_registers(spec, g) < 16;
@@ -131,7 +132,10 @@ static const char *why_unbuildable_cluster(const struct kernel_spec *spec, const
         return "a cluster is 2x1, or up to 8 blocks that divide k";
     if (spec->split > 1 && (spec->cluster_m > 1 || spec->stream_k))
         return "split-K goes with neither multicast nor stream-K";
-    if (spec->split > 1 && spec->tile_m * spec->tile_n * g->sum_bytes > spec->stages * g->stage_bytes)
+    const int piece_sums = quantizes_a(g) ? 8 : 4;
+    const int64_t parts_bytes =
+        round_up(g->accumulators, (int64_t)piece_sums * spec->split) * g->sum_bytes * 32 * g->warps_m;
+    if (spec->split > 1 && parts_bytes > (int64_t)spec->stages * g->stage_bytes)
         return "split-K needs room for a tile's sums in the stages";
     return NULL;
 }

@@ -57,27 +57,13 @@ INLINE Place place_of(const work &work, int warp, int fragment)
             int(work.column) * COLUMN_ROWS + fragment % PANEL_FRAGMENTS * 8};
 }
 
-// What split-K adds and stores at a time: a fragment.
-constexpr int PIECE_SUMS = 4;
+// What split-K adds and stores at a time.
+constexpr int PIECE_FRAGMENTS = 1;
 
-INLINE void store_piece(const epilogue_params &p, const work &work, int warp, int piece, const f32 *sums)
+INLINE void store_piece(const epilogue_params &p, const work &work, int warp, int fragment, const f32 *sums)
 {
-    store_results<1>(p, sums, place_of(work, warp, piece));
+    store_results<1>(p, sums, place_of(work, warp, fragment));
 }
-
-// With Out ending where the tile's group does.
-#if GROUPED
-INLINE epilogue_params bounded(epilogue_params whole, const Tiles &tiles)
-{
-    whole.columns = tiles.end;
-    return whole;
-}
-#else
-INLINE const epilogue_params &bounded(const epilogue_params &whole, const Tiles &)
-{
-    return whole;
-}
-#endif
 
 INLINE void store_tile(const epilogue_params &whole, const Tiles &tiles, int warp, const f32 *sums)
 {

@@ -26,6 +26,10 @@ struct Ring {
     {
         return full() + 8 * STAGES;
     }
+    METHOD u32 mailbox() const // split-K's barrier
+    {
+        return memory + STAGES_END + 16 * STAGES;
+    }
     METHOD u32 y() const
     {
         return memory + stage * Y_BYTES;

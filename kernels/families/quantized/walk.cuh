@@ -83,6 +83,20 @@ struct Tiles {
     }
 };
 
+// With Out ending where the tile's group does.
+#if GROUPED
+INLINE epilogue_params bounded(epilogue_params whole, const Tiles &tiles)
+{
+    whole.columns = tiles.end;
+    return whole;
+}
+#else
+INLINE const epilogue_params &bounded(const epilogue_params &whole, const Tiles &)
+{
+    return whole;
+}
+#endif
+
 // For loads of `count` panels, which run ahead of the multiplies and across the ends of tiles.
 // now.step_begin is the next step. All else is worked out once a tile, as a step has few clocks to spare.
 template <int count> struct Steps : Tiles {

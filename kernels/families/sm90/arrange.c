@@ -42,17 +42,24 @@ static void share_tiles(struct schedule *s, int64_t capacity)
     s->units = s->tiles > shared ? (unsigned)smaller(capacity, s->tiles) : s->sharing_units;
 }
 
+const char *sm90_split_tiles(struct arrangement *a)
+{
+    struct schedule *s = &a->schedule;
+    if (s->steps / s->slices < (unsigned)a->spec.split)
+        return "k has fewer steps than the blocks that would divide it";
+    if ((int64_t)s->tiles * a->spec.split > a->max_blocks)
+        return "split-K needs a cluster for each tile, which is more SMs than are allowed";
+    s->units = s->tiles;
+    return NULL;
+}
+
 static const char *assign_units(struct arrangement *a)
 {
     struct schedule *s = &a->schedule;
     const int64_t capacity = arrangement_capacity(a);
-    if (a->spec.split > 1) {
-        if (s->steps / s->slices < (unsigned)a->spec.split)
-            return "k has fewer steps than the blocks that would divide it";
-        if ((int64_t)s->tiles * a->spec.split > a->max_blocks)
-            return "split-K needs a cluster for each tile, which is more SMs than are allowed";
-        s->units = s->tiles;
-    } else if (a->spec.stream_k) {
+    if (a->spec.split > 1)
+        return sm90_split_tiles(a);
+    if (a->spec.stream_k) {
         share_tiles(s, capacity);
     } else if (s->tiles_along == 1 || s->tiles_across == 1 || a->spec.grouping) {
         /* An operand that is read once arrives fastest through every SM. Groups have unknown waves. */

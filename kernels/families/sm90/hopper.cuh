@@ -12,9 +12,33 @@ INLINE bool elected()
     return chosen;
 }
 
+// The producer's warpgroup gives its registers to the consumers, as geometry_registers counts them.
+template <int math_warps, bool moves, bool consumes> INLINE void move_registers()
+{
+    if constexpr (moves && consumes)
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(math_warps == 8 ? 232 : 160));
+    else if constexpr (moves)
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(math_warps == 8 ? 40 : 32));
+}
+
 INLINE void barrier_init(u32 barrier, u32 arrivals)
 {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals));
+}
+
+// A ring's full barriers and then its empty ones. For one thread: lanes that took a stage each would take
+// turns, with a fence for each.
+template <int stages> INLINE void init_ring_barriers(u32 first, u32 writers, u32 readers)
+{
+    for (int stage = 0; stage < stages; stage++) {
+        barrier_init(first + 8 * stage, writers);
+        barrier_init(first + 8 * (stages + stage), readers);
+    }
+}
+
+INLINE void publish_barriers()
+{
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
 INLINE void barrier_expect(u32 barrier, u32 bytes)

@@ -125,19 +125,18 @@ INLINE constexpr int fragments_together(int fragments, int ranks, int across)
     return together;
 }
 
-// Split-K in a cluster of `ranks` blocks, for a warp with bands of `across` fragments, 64 rows apart. The
-// fragments are dealt to the ranks' shared memory in groups, which each then adds and stores. A rank's
-// `barrier` counts its warps and the bytes that they await, so a rank ends only after all writes to it.
-template <int ranks, int threads, int across, int count>
-INLINE void store_split_k(const epilogue_params &p, Chunk *scratch, u32 barrier, u32 rank,
-                          const Sum (&sums)[count], Place corner)
+// Split-K in a cluster of `ranks` blocks. A warp's fragments are dealt to the ranks' shared memory in groups
+// of TOGETHER, which each then adds and passes to `store`, with the number of the first. A rank's `barrier`
+// counts its warps and the bytes that they await, so a rank ends only after all writes to it.
+template <int ranks, int threads, int TOGETHER, int count, class Store>
+INLINE void add_in_cluster(Chunk *scratch, u32 barrier, u32 rank, bool inside, const Sum (&sums)[count],
+                           Store store)
 {
-    constexpr int FRAGMENTS = count / 4, TOGETHER = fragments_together(FRAGMENTS, ranks, across);
+    constexpr int FRAGMENTS = count / 4;
     constexpr int GROUPS = FRAGMENTS / TOGETHER, TURNS = (GROUPS + ranks - 1) / ranks;
     auto slot = [&](int turn, int i, u32 from) {
         return scratch + ((turn * TOGETHER + i) * ranks + from) * threads + threadIdx.x;
     };
-    const bool inside = corner.row < p.rows;
     const u32 own_groups = (GROUPS + ranks - 1 - rank) / ranks;
     if (threadIdx.x % 32 == 0)
         barrier_expect(barrier, inside * own_groups * TOGETHER * ranks * 32 * sizeof(Chunk));
@@ -166,7 +165,19 @@ INLINE void store_split_k(const epilogue_params &p, Chunk *scratch, u32 barrier,
                 total[i / ranks * 4 + j] =
                     i % ranks ? add(total[i / ranks * 4 + j], part.sums[j]) : part.sums[j];
         }
+        store(first, total);
+    }
+}
+
+// For a warp with bands of `across` fragments, 64 rows apart.
+template <int ranks, int threads, int across, int count>
+INLINE void store_split_k(const epilogue_params &p, Chunk *scratch, u32 barrier, u32 rank,
+                          const Sum (&sums)[count], Place corner)
+{
+    constexpr int TOGETHER = fragments_together(count / 4, ranks, across);
+    auto store = [&](int first, const Sum(&total)[4 * TOGETHER]) {
         store_fragments<TOGETHER>(
             p, total, {corner.batch, corner.row + first / across * 64, corner.column + first % across * 8});
-    }
+    };
+    add_in_cluster<ranks, threads, TOGETHER>(scratch, barrier, rank, corner.row < p.rows, sums, store);
 }

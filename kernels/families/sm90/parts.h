@@ -9,7 +9,8 @@ const char *sm90_arrange(struct arrangement *a);
 void sm90_add_launch(struct builder *builder, const struct arrangement *a);
 void sm90_cost(const struct arrangement *a, struct block_work *work);
 
-/* Parts of sm90_add_launch that the families for packed weights use too. */
+/* Parts of those that the families for packed weights use too. */
+const char *sm90_split_tiles(struct arrangement *a); /* gives each tile a cluster, for split-K */
 void sm90_map_lines(struct builder *builder, const struct arrangement *a, const struct input *input,
                     const struct view *view, int box_lines, const struct operand_maps *maps);
 void sm90_place_stream_k(struct builder *builder, const struct arrangement *a, struct sm90_params *params);

@@ -22,20 +22,16 @@ INLINE void prefetch_maps(const sm90_params &p)
         prefetch_map(p.out_map);
 }
 
-// For one thread. Lanes that took a stage each would take turns, with a fence for each.
 INLINE void prepare_barriers(const sm90_params &p, const Ring &ring)
 {
-    for (int stage = 0; stage < STAGES; stage++) {
-        barrier_init(ring.full() + 8 * stage, GATHER_WARPS ? 2 : 1);
-        barrier_init(ring.empty() + 8 * stage, TEAM_WARPS * PEERS);
-    }
+    init_ring_barriers<STAGES>(ring.full(), GATHER_WARPS ? 2 : 1, TEAM_WARPS * PEERS);
     if (SPLIT > 1)
         barrier_init(ring.mailbox(), TEAM_WARPS);
     if (MAY_CLAIM)
         asm volatile("st.shared.v4.u32 [%0], {0, 0, 0, 0};" ::"r"(ring.mailbox()) : "memory");
     if (MAY_CLAIM && CLUSTER > 1 && p.claiming) // another block will write there
         asm volatile("fence.acq_rel.cluster;" ::: "memory");
-    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    publish_barriers();
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
@@ -62,8 +58,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         await_table(p.early);
 
     if (warp >= MATH_WARPS) {
-        if (MOVES_REGISTERS)
-            asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(MATH_WARPS == 8 ? 40 : 32));
+        move_registers<MATH_WARPS, MOVES_REGISTERS, false>();
         Tiles tiles(p, ring.mailbox());
         const Producer producer{p, tiles, ring};
         [[maybe_unused]] const u32 early =
@@ -82,8 +77,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         if (SPLIT > 1)
             cluster_await_peers();
     } else {
-        if (MOVES_REGISTERS)
-            asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(MATH_WARPS == 8 ? 232 : 160));
+        move_registers<MATH_WARPS, MOVES_REGISTERS, true>();
         Tiles tiles(p, ring.mailbox());
         Consumer consumer(ring, tiles, warp);
         if (CLUSTER > 1)
