@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from support import run
 from support.blas import counts, own_tests, preloaded, table
 from support.lapack import ROUTINES, Lapack, failures
+from support.raw import Raw
 
 pytestmark = pytest.mark.gpu
 
@@ -53,6 +55,23 @@ def test_a_routine_agrees_with_the_hosts_lapack(gpu_daemon, routine):
 def test_geev_balances_its_matrix(gpu_daemon):
     with Lapack(gpu_daemon) as lapack:
         assert failures(lapack, "geev_balances", [(3, 3), (17, 17), (131, 131)]) == []
+
+
+def test_small_products_go_on_throughout_a_long_factorisation(gpu_daemon):
+    n = 4000
+    a, values = np.random.default_rng(0).random((n, n)).T, np.zeros(n)
+    with Lapack(gpu_daemon) as lapack, Raw(gpu_daemon.socket) as client, ThreadPoolExecutor() as pool:
+        for _ in range(2):  # the first loads code
+            client.multiply()
+            times = [time.monotonic()]
+            solving = pool.submit(lapack.in_place, "gesdd", [a, values], jobz="N", m=n, n=n)
+            while not solving.done():
+                client.multiply()
+                times.append(time.monotonic())
+            assert solving.result() == 0
+    longest, whole = np.diff(times).max(), times[-1] - times[0]
+    print(f"{len(times)} products in {whole:.3f} s; the longest took {longest * 1e3:.1f} ms")
+    assert longest < whole / 2
 
 
 @pytest.mark.parametrize("uplo", "UL")
