@@ -26,6 +26,8 @@ COST(EARLY_PER_LINE, 0.001206); /* microseconds saved by a line loaded to a stag
 COST(EARLY_SHARED_PER_LINE, 0.0003262); /* microseconds instead, if other blocks load that line too */
 COST(HEAD_START_SLICED, 0.1969);        /* share of that which slices keep: memory idles in the reduction */
 COST(HEAD_START_STREAM, 0.0404);        /* share that stream-K keeps: memory idles during the gather */
+COST(DOUBLE_PER_BOX, 100);      /* clocks for the producer to issue a box, beside warps that multiply f64 */
+COST(DOUBLE_STORE_PER_KIB, 20); /* clocks more for f64 results, which no multiply overlaps */
 COST(IDLE_SMS_MICROSECONDS, 4); /* for a whole GPU of idle SMs, if the kernel before allows no head start */
 
 static struct step_cost wgmma_step(const struct arrangement *a, double stage_bytes)
@@ -98,10 +100,22 @@ static double idle_sms_microseconds(const struct arrangement *a, const struct bl
            fmin(1, megabytes / 16);
 }
 
+/* An operand that is not k-major takes a box for each 128 bytes of rows, and one thread issues them all. */
+static void add_doubles(const struct arrangement *a, struct block_work *work)
+{
+    const int tile_k = a->geometry.tile_k;
+    const int64_t boxes = (a->x.k_major ? 1 : divide_up(smaller(a->spec.tile_m, a->x.rows), tile_k)) +
+                          (a->y.k_major ? 1 : divide_up(smaller(a->spec.tile_n, a->y.rows), tile_k));
+    work->step.latency = overlap(work->step.latency, (double)boxes * K(DOUBLE_PER_BOX));
+    work->store += stored_kib(a) * K(DOUBLE_STORE_PER_KIB);
+}
+
 void sm90_cost(const struct arrangement *a, struct block_work *work)
 {
     const bool wgmma = dtype_bytes(a->geometry.stored) <= 4;
     work->step = wgmma ? wgmma_step(a, work->x.bytes + work->y.bytes) : cost_mma_step(a, work, 1);
+    if (!wgmma)
+        add_doubles(a, work);
     cost_add_ring(a, work);
     if (a->out_mapped)
         work->store = stored_kib(a) * (K(STRIPS_PER_KIB) + K(NARROW_STRIPS_PER_KIB) * extra_strips(a));

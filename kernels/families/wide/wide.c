@@ -76,6 +76,8 @@ static const char *wide_why_unbuildable(const struct kernel_spec *spec, const st
         return "a tile takes at most 8 warps, or 4 if more than two blocks share an SM";
     if (spec->stages < 2 || spec->stages > STAGES_MAX || spec->blocks_per_sm > 4)
         return "there are 2 to 8 stages, and at most 4 blocks on an SM";
+    if (is_split(spec) && spec->own_m * spec->own_n > 32)
+        return "a thread has at most 32 sums of split f32";
     if (g->accumulators > 64 || g->accumulators + working_registers(spec) > geometry_registers(g))
         return "the tile needs more registers than a thread has";
     return NULL;

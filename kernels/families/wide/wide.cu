@@ -38,13 +38,15 @@ template <class T> INLINE bool is_finite(T x)
         return fabsf(x) < __int_as_float(0x7f800000);
 }
 
+static_assert(!SPLITS || OWN <= 32, "a word has a bit for each sum");
+
 struct Warp {
     const u32 lane = threadIdx.x % 32, number = threadIdx.x / 32;
     const int row = number % WARPS_M * 8 * OWN_M, column = number / WARPS_M % WARPS_N * 4 * OWN_N,
               group = number / (WARPS_M * WARPS_N) % WARPS_K;
     // Sum 4 (i FRAGMENTS_N + j) + s is the s-th of fragment [i, j].
     SUM sums[OWN] = {};
-    Either<(OWN > 32), u64, u32>::Type unfit = 0; // a bit for each
+    u32 unfit = 0; // a bit for each sum
 
     // From the lane's first sum.
     INLINE constexpr int rows_down(int sum)
@@ -93,31 +95,36 @@ struct Warp {
 #pragma unroll
         for (int i = 0; i < OWN; i++)
             if (!is_finite(sums[i]) && row_of(i) < rows && column_of(i) < columns)
-                unfit |= decltype(unfit)(1) << i, sums[i] = {};
+                unfit |= 1U << i, sums[i] = {};
         return unfit;
     }
 
     METHOD void mend_chunk(const gemm_params &p, const u8 *stage, u32 chunk)
     {
 #pragma unroll 1
-        for (u32 vector = 4 * chunk; vector < 4 * chunk + 4; vector++)
+        for (u32 left = unfit; left;) {
+            const int first = (__ffs(left) - 1) / 4 * 4; // of a fragment
+            left &= ~(15U << first);
+            SUM parts[4] = {};
+#pragma unroll(is_complex <SUM> ? 1 : 4)
+            for (u32 turn = 0; turn < 4; turn++)
 #pragma unroll
-            for (int first = 0; first < OWN; first += 4) {
-                if (!(unfit >> first & 15))
-                    continue;
-#pragma unroll
-                for (int i = first; i < first + 4; i++) {
-                    const Vector x = XTile::read(stage, row_of(0), rows_down(i) / 8, vector),
+                for (int i = 0; i < 4; i++) {
+                    const u32 vector = 4 * chunk + turn;
+                    const Vector x = XTile::read(stage, row_of(0), rows_down(first) / 8 + i / 2, vector),
                                  y = YTile::read(stage + XTile::BYTES, column_of(i % 2),
-                                                 columns_across(i) / 8, vector);
-                    SUM sum = sums[i];
+                                                 columns_across(first) / 8, vector);
 #pragma unroll
                     for (int k = 0; k < VECTOR; k++)
-                        sum = multiply_add(conjugated_if(x.at[k], p.x_conjugate),
-                                           conjugated_if(y.at[k], p.y_conjugate), sum);
-                    sums[i] = unfit >> i & 1 ? sum : sums[i];
+                        parts[i] = multiply_add(conjugated_if(x.at[k], p.x_conjugate),
+                                                conjugated_if(y.at[k], p.y_conjugate), parts[i]);
                 }
-            }
+            const u32 mended = unfit & 15U << first;
+#pragma unroll
+            for (int i = 0; i < OWN; i++)
+                if (mended >> i & 1)
+                    sums[i] = add(sums[i], parts[i % 4]);
+        }
     }
 
     METHOD void share(SUM *parts) const

@@ -148,6 +148,13 @@ void suite_sums(struct case_list *list)
     test.contents = (struct contents){constant(256), halves(256, 256, -256, false), .inputs = INPUTS_WHOLE};
     cases_add_each_kind(list, test, false);
 
+    for (int in_b = 0; in_b < 2; in_b++) { /* all 24 bits of a value that is picked out */
+        const struct pattern full = constant(0xaaaaab), pick = halves(1, 0, 0, in_b);
+        test = plain_case(GEMMD_F32, 24, 128, 512);
+        test.contents = (struct contents){in_b ? pick : full, in_b ? full : pick, .inputs = INPUTS_WHOLE};
+        cases_add_each_kind(list, test, false);
+    }
+
     test = plain_case(GEMMD_E4M3, 8, 128,
                       4096); /* 65536 + 4095, of which only the first run's 127 may be lost */
     test.step.problem.operands[OPERAND_D].type = GEMMD_F32;
@@ -249,7 +256,7 @@ void suite_extremes(struct case_list *list)
         {constant(0), usual},
     };
     static const gemmd_type types[] = {GEMMD_F32, GEMMD_CF32};
-    static const int depths[] = {3, 40, 1000};
+    static const int depths[] = {3, 16, 40, 1000};
     for (const gemmd_type *type = types; type < END(types); type++)
         for (const int *k = depths; k < END(depths); k++)
             for (size_t i = 0; i < COUNT(pairs); i++) {
