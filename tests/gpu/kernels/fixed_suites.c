@@ -149,7 +149,7 @@ void suite_sums(struct case_list *list)
     cases_add_each_kind(list, test, false);
 
     for (int in_b = 0; in_b < 2; in_b++) { /* all 24 bits of a value that is picked out */
-        const struct pattern full = constant(0xaaaaab), pick = halves(1, 0, 0, !in_b);
+        const struct pattern full = constant(0xaaaaab), pick = halves(1, 0, 0, in_b);
         test = plain_case(GEMMD_F32, 24, 128, 512);
         test.contents = (struct contents){in_b ? pick : full, in_b ? full : pick, .inputs = INPUTS_WHOLE};
         cases_add_each_kind(list, test, false);
