@@ -7,7 +7,8 @@ bench: bench-pytorch bench-experts bench-cold
 bench-cold: all
 	GEMMD_BUILD=$(BUILD) PYTHONPATH=tests:client/python $(TORCH_PYTHON) tests/bench/cold_start.py $(call SAVED_AS,cold_start)
 bench-experts: all
-	GEMMD_BUILD=$(BUILD) PYTHONPATH=tests:client/python $(TORCH_PYTHON) tests/bench/experts.py $(call SAVED_AS,experts)
+	GEMMD_BUILD=$(BUILD) PYTHONPATH=tests:client/python$${PYTHONPATH:+:$$PYTHONPATH} $(TORCH_PYTHON) tests/bench/experts.py \
+	    $(EXPERTS_FLAGS) $(call SAVED_AS,experts)
 bench-pytorch: all
 	GEMMD_BUILD=$(BUILD) PYTHONPATH=tests:client/python $(TORCH_PYTHON) tests/bench/pytorch.py $(call SAVED_AS,pytorch)
 

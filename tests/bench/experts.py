@@ -1,12 +1,15 @@
 """Layers of experts against PyTorch's grouped products and their glue. `make bench-experts` runs it.
 
-Each side replays a graph over several routings, so that weights come from memory and not from L2.
+Each side replays a graph over several routings, so that weights come from memory and not from L2. Humming's
+MXFP4 kernels take part where it can be imported.
 """
 
 import argparse
 import contextlib
 import dataclasses
 import functools
+import importlib.util
+import math
 import random
 import statistics
 import sys
@@ -99,9 +102,14 @@ def timer(function, cases):
 
 
 def race(label, ours, theirs, cases, rounds):
-    result, kernel = ours(*cases[0]), gemmd.last_report().kernel
-    verify(result, theirs(*cases[0]))
-    del result
+    wanted = theirs(*cases[0])
+    verify(ours(*cases[0]), wanted)
+    del wanted
+    return compare(label, ours, theirs, cases, rounds)
+
+
+def compare(label, ours, theirs, cases, rounds):
+    kernel = gemmd.last_report().kernel
     timers, times = [timer(side, cases) for side in (ours, theirs)], ([], [])
     for _ in range(rounds):
         for side in random.sample([0, 1], 2):
@@ -114,22 +122,71 @@ def race(label, ours, theirs, cases, rounds):
     return their_time / our_time, our_time
 
 
-def mxfp4_pair(count, n, k):
-    """One panel of 64 rows over and over, since quantising is slow: packed, and as bf16."""
-    panel = gemmd.quantize(normal(64, k, scale=k**-0.5), "mxfp4")
-    packed = dataclasses.replace(panel, shape=(count, n, k), _data=panel._data.repeat(count * n // 64))
-    return packed, panel.dequantize("bf16").repeat(count, n // 64, 1)
+@functools.cache
+def mxfp4_panel(k):
+    """The codes and scales of 64 rows, whose values are about k ** -0.5."""
+    exponent = round(127 - math.log2(3 * k**0.5))
+    codes = torch.randint(256, (64, k // 32, 16), dtype=torch.uint8)
+    return codes, torch.randint(exponent - 1, exponent + 1, (64, k // 32), dtype=torch.uint8)
+
+
+def mxfp4_stacks(count, _, d, n):
+    """One panel over and over, since packing is slow. For each of the two stacks: packed, and the panel."""
+    for rows, k in ((2 * n, d), (d, n)):
+        codes, scales = mxfp4_panel(k)
+        panel = gemmd.QuantizedWeight.from_checkpoint({"blocks": codes, "scales": scales}, "mxfp4")
+        data = panel._data.repeat(count * rows // 64)
+        yield dataclasses.replace(panel, shape=(count, rows, k), _data=data), panel
+
+
+def few_tokens(count, top_k, d, n):
+    for tokens in TOKENS[:2]:
+        cases = [(normal(tokens, d), *own) for own in routings(count, top_k, tokens, False)]
+        yield f"{count}, {top_k}, {d}, {n}; {tokens}", cases
+
+
+def layer_with(stacks):
+    return lambda x, index, weight, *_: gemmd.experts(x, *stacks, index, weight)
 
 
 def measure_mxfp4(sizes, options, found):
     """The rival is gemmd's own layer in bf16."""
-    count, top_k, d, n = sizes
-    packed, dense = zip(mxfp4_pair(count, 2 * n, d), mxfp4_pair(count, d, n), strict=True)
-    sides = [lambda x, *routing, own=own: gemmd.experts(x, *own, *routing) for own in (packed, dense)]
-    for tokens in TOKENS[:2]:
-        cases = [(normal(tokens, d), *own) for own in routings(count, top_k, tokens, False)]
-        label = f"MXFP4 against our bf16 {count}, {top_k}, {d}, {n}; {tokens}"
-        found["MXFP4"].append(race(label, *sides, cases, options.rounds)[0])
+    packed, panels = zip(*mxfp4_stacks(*sizes), strict=True)
+    dense = [
+        panel.dequantize("bf16").repeat(sizes[0], stack.shape[1] // 64, 1)
+        for stack, panel in zip(packed, panels, strict=True)
+    ]
+    for label, cases in few_tokens(*sizes):
+        sides = layer_with(packed), layer_with(dense)
+        found["MXFP4"].append(race(f"MXFP4 against our bf16 {label}", *sides, cases, options.rounds)[0])
+
+
+def prepare_humming(sizes):
+    """Its races, each with a label, gemmd's layer, and cases that end with Humming's call."""
+    import humming_experts
+
+    with torch.device("cuda"):
+        packed, work = [own for own, _ in mxfp4_stacks(*sizes)], list(few_tokens(*sizes))
+    stacks, races = [], []
+    with torch.no_grad():
+        for count, rows, k in (own.shape for own in packed):
+            parts = (own.repeat(count * rows // 64, *[1] * (own.dim() - 1)) for own in mxfp4_panel(k))
+            stacks.append(humming_experts.stack(*(own.unflatten(0, (count, rows)) for own in parts)))
+        for label, cases in work:
+            results, calls = zip(*(humming_experts.prepare(stacks, *case) for case in cases), strict=True)
+            verify(layer_with(packed)(*cases[0]), results[0])
+            races.append((label, layer_with(packed), [(*a, b) for a, b in zip(cases, calls, strict=True)]))
+    return races
+
+
+def race_humming(races, options):
+    """Humming's time leaves out the sorting, the gate and the sum, which are its callers' work."""
+    ratios = []
+    for label, ours, cases in races:
+        ours(*cases[0])
+        label = f"MXFP4 layer against Humming's two products {label}"
+        ratios.append(compare(label, ours, lambda *case: case[-1](), cases, options.rounds)[0])
+    print(f"MXFP4 against Humming: mean {geometric_mean(ratios):.2f}, least {min(ratios):.2f}")
 
 
 def named_layer(kernel, *tensors):
@@ -159,7 +216,7 @@ def candidates(count, top_k, tokens):
         if mean > 128
         else [own.format(width) for width in widths for own in NARROW] + MIDDLE * (mean > 4)
     )
-    return [(shape, gate) for gate in ("_swiglu", "") for shape in shapes]
+    return [(shape, gate) for gate in ("_swiglu", "_gather_swiglu", "") for shape in shapes]
 
 
 def race_kernels(label, sizes, cases):
@@ -215,7 +272,7 @@ def gated_cases():
 def first_calls(count, top_k, d, n):
     """One for each plan that a layer's races need. Their values do not matter."""
     gate_up, down = (torch.empty(count, *own, dtype=torch.bfloat16) for own in ((2 * n, d), (d, n)))
-    packed = mxfp4_pair(count, 2 * n, d)[0], mxfp4_pair(count, d, n)[0]
+    packed = [own for own, _ in mxfp4_stacks(count, top_k, d, n)]
     for tokens in TOKENS:
         index, weight = next(routings(count, top_k, tokens, False))
         rows, offsets = normal(tokens * top_k, d), sort_choices(index, count)[1]
@@ -231,9 +288,9 @@ def first_calls(count, top_k, d, n):
 def compile_ahead(options):
     """Many at once."""
     with torch.device("cuda"):
-        calls = [call for sizes in LAYERS for call in first_calls(*sizes)]
+        calls = [call for sizes in options.layers for call in first_calls(*sizes)]
         calls += [functools.partial(our_gated, *cases[0]) for _, cases in gated_cases()]
-    raced = {own for sizes in LAYERS for tokens in TOKENS for own in candidates(*sizes[:2], tokens)}
+    raced = {own for sizes in options.layers for tokens in TOKENS for own in candidates(*sizes[:2], tokens)}
     calls += [functools.partial(deepest, *own) for own in raced if options.race]
     with ThreadPoolExecutor(32) as pool:
         list(pool.map(lambda call: call() is None, calls))
@@ -251,8 +308,27 @@ TARGETS = {
 }
 
 
+def layer_sizes(text):
+    sizes = tuple(map(int, text.split(",")))
+    if len(sizes) != 4 or not 1 <= sizes[1] <= sizes[0] or min(sizes) < 1 or sizes[2] % 64 or sizes[3] % 64:
+        raise argparse.ArgumentTypeError("give four numbers; the widths are multiples of 64")
+    return sizes
+
+
+def verdicts(found):
+    met = []
+    for name, (mean, least) in TARGETS.items():
+        met.append(geometric_mean(found[name]) >= mean and min(found[name]) >= least)
+        verdict = f"at least {mean} and {least}: {'met' if met[-1] else 'MISSED'}"
+        print(f"{name}: mean {geometric_mean(found[name]):.2f}, least {min(found[name]):.2f}; {verdict}")
+    return all(met)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "layers", nargs="*", type=layer_sizes, default=LAYERS, help="as EXPERTS,CHOSEN,WIDTH,EXPERT_WIDTH"
+    )
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--race", action="store_true", help="also time other kernels than the planner's")
     options, found = parser.parse_args(), {name: [] for name in TARGETS}
@@ -269,16 +345,19 @@ def main():
         with torch.no_grad(), torch.device("cuda"), torch.cuda.stream(torch.cuda.Stream()):
             for label, cases in gated_cases():
                 found["gated"].append(race(label, our_gated, their_gated, cases, options.rounds)[0])
-            for sizes in LAYERS:
+            for sizes in options.layers:
                 measure_layer(sizes, options, found)
                 measure_mxfp4(sizes, options, found)
                 torch.cuda.empty_cache()
-    met = []
-    for name, (mean, least) in TARGETS.items():
-        met.append(geometric_mean(found[name]) >= mean and min(found[name]) >= least)
-        verdict = f"at least {mean} and {least}: {'met' if met[-1] else 'MISSED'}"
-        print(f"{name}: mean {geometric_mean(found[name]):.2f}, least {min(found[name]):.2f}; {verdict}")
-    return 0 if all(met) else 1
+        met = verdicts(found)
+        if importlib.util.find_spec("humming"):
+            with ThreadPoolExecutor() as pool:
+                races = [own for races in pool.map(prepare_humming, options.layers) for own in races]
+            torch.cuda.synchronize()
+            print("| Work | Humming, µs | gemmd, µs | Ratio | Kernel |\n|---|---|---|---|---|")
+            with torch.no_grad(), torch.cuda.stream(torch.cuda.Stream()):
+                race_humming(races, options)
+    return 0 if met else 1
 
 
 if __name__ == "__main__":

@@ -1,12 +1,13 @@
 """The kernels of gated products, grouped products and layers of experts, on tensors that stay on the GPU."""
 
 import os
+import sys
 
 import numpy as np
 import pytest
 
 import gemmd
-from support import layers
+from support import ROOT, layers, require_program, run
 from support.layers import BF16
 
 torch = pytest.importorskip("torch")
@@ -26,21 +27,27 @@ def connected(gpu_daemon):
     gemmd.connect(gpu_daemon.socket)
 
 
-def fits(kernel):
-    capability = torch.cuda.get_device_capability()
-    return capability == (9, 0) if kernel.startswith(("sm90", "quant90")) else capability >= (8, 0)
+def test_memcheck_is_clean(gpu_daemon):
+    """It comes first, since it compiles the kernels of the next two tests side by side."""
+    # The driver is asked about cluster sizes that it refuses, which is no fault.
+    sanitizer = [require_program("compute-sanitizer"), "--error-exitcode=1", "--report-api-errors=no"]
+    program = [sys.executable, ROOT / "tests/gpu/layers_for_memcheck.py", *torch.cuda.get_device_capability()]
+    env = {**gpu_daemon.client_env, "PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
+    report = run(*sanitizer, *program, env=env, timeout=300).stdout
+    assert "cases passed" in report
+    assert "ERROR SUMMARY: 0 errors" in report
 
 
 @pytest.mark.parametrize("kernel", layers.SM90_KERNELS + layers.OTHER_KERNELS)
 def test_each_branch_of_the_kernels(kernel):
-    if not fits(kernel):
+    if not layers.fits(kernel, torch.cuda.get_device_capability()):
         pytest.skip("this GPU lacks the family")
     layers.check_kernel(ON_GPU, kernel)
 
 
 @pytest.mark.parametrize(("method", "kernel"), layers.QUANTIZED_KERNELS)
 def test_each_branch_of_the_quantised_kernels(method, kernel):
-    if not fits(kernel):
+    if not layers.fits(kernel, torch.cuda.get_device_capability()):
         pytest.skip("this GPU lacks the family")
     layers.check_quantized_kernel(ON_GPU, method, kernel)
 

@@ -262,6 +262,10 @@ def sweep(on, seed, types, largest):
     check_experts(on, seed, dtype, name, groups, 1 + seed % 9, 1 + m // 4, k, n, layouts=layouts, bias=bias)
 
 
+def fits(kernel, capability):
+    return capability == (9, 0) if kernel.startswith(("sm90", "quant90")) else capability >= (8, 0)
+
+
 def gate_of(kernel):
     return max((own for own in GATES if kernel.endswith(own)), key=len, default=None)
 
