@@ -2,6 +2,7 @@
 
 import re
 import time
+from functools import partial
 
 import pytest
 
@@ -18,6 +19,21 @@ a = np.ones((1000, 1000))
 
 def square(times):
     return len([a @ a for _ in range(times)])
+"""
+FORMS = """
+import os, numpy as np
+from scipy.linalg.blas import dgemm
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+
+def is_right(form, n):
+    a, b, x = np.random.default_rng(0).integers(-4, 5, (3, n, n + 1)).astype(float)
+    left, right, product = {
+        "plain": lambda: (a, b.T, a @ b.T),
+        "triangle": lambda: (a, a.T, a @ a.T),
+        "mirrored": lambda: (a, a.T, dgemm(1, a.T, a.T, trans_a=True)),
+        "added": lambda: (a, b.T, dgemm(1, a.T, b.T, 1, np.ones((n, n)), trans_a=True) - 1),
+    }[form]()
+    return bool((product @ x[:, 0] == left @ (right @ x[:, 0])).all())
 """
 POSTPONED_SECONDS = 5
 
@@ -42,6 +58,31 @@ def test_a_program_runs_on_the_portable_kernel_and_its_best_is_compiled_later(st
     assert "portable_f64" in daemon.log
     wait_until(lambda: compile_seconds(daemon), "the best kernel")
     assert time.monotonic() - began > POSTPONED_SECONDS
+
+
+@pytest.mark.parametrize(
+    ("gpus", "n", "forms"),
+    [
+        ("9.0", 300, "triangle"),
+        pytest.param(None, 3001, "plain triangle mirrored added", marks=pytest.mark.gpu),
+    ],
+)
+def test_products_are_right_on_the_portable_kernel(start_daemon, gpus, n, forms):
+    daemon = start_daemon(gpus=gpus, devices="gpu")
+    with Python(FORMS, {**preloaded(daemon, None), "OPENBLAS_NUM_THREADS": 1}) as python:
+
+        def products():
+            """The shim's greeting is one, so the count starts at 1."""
+            return max([1, *(device.get("products", 0) for device in daemon.json("status")["devices"])])
+
+        def is_offloaded(form):
+            before = products()
+            assert python(f"is_right({form!r}, {n})")
+            return products() > before
+
+        for form in forms.split():
+            wait_until(partial(is_offloaded, form), "an offloaded call")
+    assert "compiled portable_f64" in daemon.log
 
 
 def test_a_product_that_waits_has_a_postponed_kernel_compiled_at_once(start_daemon, fake_gpus):
