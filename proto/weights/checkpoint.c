@@ -114,6 +114,8 @@ static gemmd_status set_groups(struct reading *reading, int64_t groups)
     struct layer *layer = &reading->layer;
     const int64_t k = reading->k, least = howmany(k, groups);
     layer->groups = groups;
+    if (reading->asked_group == -1)
+        layer->group = k;
     if (!layer->group && (groups == 1 || (k % groups == 0 && least % PACKED_GROUP_MIN == 0)))
         layer->group = least;
     if (!layer->group)

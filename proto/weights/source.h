@@ -34,14 +34,15 @@ void source_close(struct weight_source *source);
 
 /* ---- The readers ---- */
 
-/* `group` is 0 to take it from the shapes. */
+/* `group` is 0 to take it from the shapes, or -1 for a row. */
 gemmd_status source_from_checkpoint(const gemmd_array *arrays, size_t count, const char *format,
                                     int64_t group, struct weight_source *source);
 gemmd_status source_from_gguf(const gemmd_array *blocks, const char *name, struct weight_source *source);
 
 /* ---- For readers ---- */
 
-/* Refuses an array that is empty, has more than 1 TiB, or whose type is not in `types`, such as "F16 F32". */
+/* Refuses an array that is empty, has over 2^40 elements, or whose type is not in `types`, such as "F16 F32".
+ */
 gemmd_status source_check_array(const gemmd_array *array, const char *types);
 /* Refuses a matrix of any other shape. */
 gemmd_status source_check_shape(const gemmd_array *array, int64_t rows, int64_t columns);

@@ -84,12 +84,52 @@ static const char *setting(const json_t *settings, const char *key, const char *
     return text ? text : otherwise;
 }
 
-static gemmd_status read_format(const char *shard, const char **format, int64_t *group)
+/* NULL if there are none. */
+static json_t *read_settings(const char *shard)
 {
     json_auto_t *config = read_json_beside(shard, "config.json"),
                 *own = read_json_beside(shard, "quantize_config.json");
-    const json_t *settings = json_object_get(config, "quantization_config");
-    if (!json_is_object(settings) && !json_is_object(settings = own))
+    json_t *settings = json_object_get(config, "quantization_config");
+    return json_incref(json_is_object(settings) ? settings : json_is_object(own) ? own : NULL);
+}
+
+static int64_t group_size(const json_t *settings)
+{
+    const double size = json_number_value(json_object_get(settings, "group_size"));
+    return size > 0 && size <= INT32_MAX ? (int64_t)size : 0;
+}
+
+static bool has_other_blocks(const json_t *settings, const char *key)
+{
+    const json_t *sides = json_object_get(settings, key);
+    return json_is_array(sides) && (json_number_value(json_array_get(sides, 0)) != 128 ||
+                                    json_number_value(json_array_get(sides, 1)) != 128);
+}
+
+/* Shapes cannot show that the last group or block is short, so the sizes in the settings count too.
+ * compressed-tensors has a scheme for each set of layers, and gives a group here only if all agree. */
+static gemmd_status read_sizes(const json_t *settings, const char *format, int64_t *group)
+{
+    bool other_blocks = has_other_blocks(settings, "weight_block_size"), agree = true;
+    int64_t size = 0;
+    const char *name;
+    json_t *scheme;
+    json_object_foreach (json_object_get(settings, "config_groups"), name, scheme) {
+        const json_t *weights = json_object_get(scheme, "weights");
+        other_blocks |= has_other_blocks(weights, "block_structure");
+        agree &= group_size(weights) && (!size || size == group_size(weights));
+        size = group_size(weights);
+    }
+    *group = agree && strcmp(format, "pack_quantized") == 0 ? size : 0;
+    if (other_blocks && strcmp(format, "fp8_block") == 0)
+        return FAIL(GEMMD_ERROR_INVALID,
+                    "config.json gives other blocks than the 128 x 128 that gemmd reads");
+    return GEMMD_OK;
+}
+
+static gemmd_status read_format(const json_t *settings, const char **format, int64_t *group)
+{
+    if (!settings)
         return FAIL(GEMMD_ERROR_INVALID,
                     "no config.json beside it has a quantization_config, to say whether it is GPTQ or AWQ");
     const char *method = setting(settings, "quant_method", "gptq");
@@ -97,8 +137,7 @@ static gemmd_status read_format(const char *shard, const char **format, int64_t 
     const char *variant =
         setting(settings, "checkpoint_format",
                 setting(settings, "format", awq ? setting(settings, "version", "gemm") : method));
-    const double size = json_number_value(json_object_get(settings, "group_size"));
-    *group = size > 0 && size <= INT32_MAX ? (int64_t)size : 0;
+    *group = group_size(settings);
     *format = awq && strcasecmp(variant, "gemm") == 0       ? "awq"
               : gptq && strcasecmp(variant, "gptq") == 0    ? "gptq"
               : gptq && strcasecmp(variant, "gptq_v2") == 0 ? "gptq_v2"
@@ -138,8 +177,9 @@ static gemmd_status open_layer(const struct checkpoint *checkpoint, const char *
     }
     const char *format = parts->format;
     int64_t group = 0;
-    if (!format)
-        TRY(error_about(weight, read_format(shard->path, &format, &group)));
+    json_auto_t *settings = read_settings(shard->path);
+    TRY(error_about(weight,
+                    format ? read_sizes(settings, format, &group) : read_format(settings, &format, &group)));
     return error_about(weight, source_from_checkpoint(described, count, format, group, source));
 }
 

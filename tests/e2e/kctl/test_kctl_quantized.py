@@ -110,6 +110,20 @@ def test_formats_that_their_names_identify_need_no_configuration(cpu_daemon, tmp
         assert_array_equal(gemmd.get(f"named/{stem}{ending}".rstrip("_")).numpy(), wanted, strict=True)
 
 
+def test_the_configuration_tells_of_a_short_last_group_or_block(cpu_daemon, tmp_path):
+    """The shapes alone would fit groups of 96, and blocks of 128."""
+    parts = {"weight_packed": np.zeros((2, 24), "i4"), "weight_scale": np.array([[1, 2]] * 2, "f2")}
+    tensors = {f"a.{name}": own for name, own in parts.items()}
+    tensors |= {f"b.{name}": own for name, own in fp8_block_layer(192, 128)[0].items()}
+    folder = save_sharded(tmp_path / "model", tensors).parent
+    settings = {"config_groups": {"all": {"weights": {"group_size": 128}}}, "weight_block_size": [96, 128]}
+    (folder / "config.json").write_text(json.dumps({"quantization_config": settings}))
+    cpu_daemon.kctl("tensor", "put", "short", f"{folder}:a.weight")
+    gemmd.connect(cpu_daemon.socket)
+    assert gemmd.get("short").numpy()[0].tolist() == [-8] * 128 + [-16] * 64
+    assert "other blocks" in cpu_daemon.kctl("tensor", "put", "b", f"{folder}:b.weight", status=2).stderr
+
+
 def test_a_type_that_is_not_read_is_named_with_its_tensor(cpu_daemon, multiply, tmp_path):
     path = write_gguf(tmp_path / "m.gguf", [("Q3_K", np.zeros((2, 220), "u1"))])
     for command in ("tensor", "load", "bad", path), ("run", "gemm", tmp_path / "x.npy", f"{path}:Q3_K"):

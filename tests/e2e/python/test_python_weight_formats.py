@@ -143,7 +143,8 @@ def test_zeros_and_the_ends_of_the_range_stay_finite(method):
     assert np.isfinite(found).all() and not found[0].any() and found[1, 0] >= 49152
 
 
-GPTQ = integer_layer("gptq", 16, 64, 32)[0]
+GPTQ, AWQ = (integer_layer(format, 16, 64, 32)[0] for format in ("gptq", "awq"))
+MXFP4 = {"blocks": np.zeros((2, 2, 16), "u1"), "scales": np.zeros((2, 2), "u1")}
 
 
 @pytest.mark.parametrize(
@@ -171,6 +172,9 @@ def test_a_bad_layer_is_refused_by_the_name_of_its_tensor(change, words):
     [
         (lambda: QuantizedWeight.from_checkpoint(GPTQ, "exl2"), "unknown format 'exl2'"),
         (lambda: QuantizedWeight.from_checkpoint(GPTQ, "awq"), "qweight has the shape"),
+        (lambda: QuantizedWeight.from_checkpoint(AWQ, "awq", -1), "2 groups, but 64 inputs in groups of 64"),
+        (lambda: QuantizedWeight.from_checkpoint(MXFP4, "mxfp4", 48), "groups of 32, not 48"),
+        (lambda: QuantizedWeight.from_checkpoint(fp8_block_layer(2, 192)[0], "fp8_block", 96), "not 96"),
         (lambda: QuantizedWeight.from_gguf(np.zeros((2, 110), "u1"), "Q3_K"), "its type is Q3_K"),
         (lambda: QuantizedWeight.from_gguf(np.zeros((2, 35), "u1"), "Q8_0"), "a block of Q8_0 has 34"),
         (lambda: QuantizedWeight.from_gguf(np.full((2, 17), 255, "u1"), "MXFP4"), "is NaN"),
