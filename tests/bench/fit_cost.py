@@ -2,7 +2,7 @@
 
     python3 tests/bench/fit_cost.py [--dry-run] [--only PREFIX,...] [SURVEY.tsv...]
 
-The surveys are by default those in fit/surveys, whose held_out.tsv is never fitted and judges the result.
+The surveys are by default those in fit/surveys, whose *held_out.tsv are never fitted and judge the result.
 Every fit starts from fit/priors.tsv, so the same surveys give the same constants.
 
 What matters is which of a shape's candidates is quickest. So errors count against each shape's own mean
@@ -197,7 +197,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         model = Model(Path(folder), tuple(arguments.only.split(",")))
     races = Races(model, arguments.surveys)
-    training = np.array([path.name != HELD_OUT.name for path, _, _ in races.names])
+    training = np.array([not path.name.endswith(HELD_OUT.name) for path, _, _ in races.names])
     heats = np.array([column == "us" for _, _, column in races.names])
     before = races.gaps(
         model.log_estimates(np.log([constant.value for constant in model.constants.values()]))

@@ -196,12 +196,13 @@ def main():
         "--shape", nargs=2, type=int, action="append", metavar=("N", "K"), help="multiples of 128 and 256"
     )
     parser.add_argument("--rows", nargs="+", type=int)
+    parser.add_argument("--cache", type=Path, help="the daemon's, to keep its kernels for the next run")
     options = parser.parse_args()
     if not torch.cuda.is_available():
         print("skipped: PyTorch sees no GPU")
         return 0
     with tempfile.TemporaryDirectory(prefix="gemmd-") as folder, torch.no_grad():
-        daemon = Daemon(Path(folder), devices="gpu").start()
+        daemon = Daemon(Path(folder), devices="gpu", cache=options.cache).start()
         try:
             print(f"PyTorch {torch.__version__} on {gemmd.connect(daemon.socket).name}; bf16 activations\n")
             return 0 if run(options) else 1

@@ -31,10 +31,8 @@ COST(PACKED_PART_PER_KIB, 0.01519);  /* microseconds to write or to add a part *
 COST(PACKED_SPLIT_K, 0.6864);        /* microseconds to add the parts in a cluster */
 COST(PACKED_SPLIT_PER_KIB, 0.02818); /* microseconds more */
 COST(PACKED_QUANTIZE, 2);            /* microseconds: the launch that quantises A */
-
-/* These two are set from the sm90 family's times for e4m3, whose step is the same. */
-COST(FP8_BLOCK_TENSOR, 1.1); /* the tensor cores' time, over that at their peak */
-COST(FP8_BLOCK_STEP, 270);   /* clocks of a step beside that */
+COST(PACKED_FP8_TENSOR, 1.1); /* in fp8, the tensor cores' time, over that at their peak */
+COST(PACKED_FP8_STEP, 270);   /* clocks of a step beside that */
 
 /* Offsets load and multiply about twice. */
 static double widening_clocks(const struct kernel_spec *spec)
@@ -54,7 +52,7 @@ static double step_clocks(const struct arrangement *a, double resident_blocks)
     const double lone = 1 + K(PACKED_LONE_TEAM) / (teams * resident_blocks * teams * resident_blocks);
     const double peak = fragments * a->spec.tile_n / 2 * gpu_slowdowns(a->gpu).mma_f16;
     if (quantizes_a(g))
-        return peak / 2 * K(FP8_BLOCK_TENSOR) + K(FP8_BLOCK_STEP);
+        return peak / 2 * K(PACKED_FP8_TENSOR) + K(PACKED_FP8_STEP);
     const double fragment = a->spec.widens              ? widening_clocks(&a->spec)
                             : scales_in_pairs(&a->spec) ? K(PACKED_DECODE_PAIRS)
                                                         : K(PACKED_DECODE_F32);
