@@ -4,44 +4,44 @@
 #include "kernels/core/cost.h"
 #include "kernels/families/quantized/parts.h"
 
-COST(PACKED_CLOCKS_PER_MICROSECOND, 1735);
-COST(PACKED_LAUNCH, 1.737);    /* microseconds, with the first loads and the last stores */
-COST(PACKED_FULL_GPU, 0.8882); /* microseconds more where the next launch has no room to start */
-COST(PACKED_STACKING,
+COST(QUANT_CLOCKS_PER_MICROSECOND, 1735);
+COST(QUANT_LAUNCH, 1.737);    /* microseconds, with the first loads and the last stores */
+COST(QUANT_FULL_GPU, 0.8882); /* microseconds more where the next launch has no room to start */
+COST(QUANT_STACKING,
      0.05762); /* share more for each further block of a cluster launch on an SM: they land unevenly */
-COST(PACKED_MEMORY_SHARE, 0.94);  /* of its nominal rate that memory delivers */
-COST(PACKED_L2_BYTES, 57.28);     /* that an SM receives in a clock, when all are loading */
-COST(PACKED_DECODE_PAIRS, 18.48); /* clocks for a fragment that is scaled in 16 bits */
-COST(PACKED_DECODE_F32, 35.98);   /* and for one that is scaled in f32 */
-COST(PACKED_WIDEN, 14);           /* and for one that is not scaled */
-COST(PACKED_WIDEN_FLOATS, 8);     /* clocks more where its codes are floating-point */
-COST(PACKED_WIDEN_SPAN, 5);       /* clocks to scale 8 columns of sums */
-COST(PACKED_WIDEN_COLUMNS, 2.5);  /* clocks to load and multiply 8 columns, for each fragment */
-COST(PACKED_STEP, 45.44);         /* clocks of a team's step beside its fragments */
-COST(PACKED_COPYING_STEP, 113.4); /* the same where the team also issues the loads */
-COST(PACKED_LONE_TEAM, 0.8125);   /* share more for one team alone on an SM, whose waits nothing hides */
-COST(PACKED_TENSOR, 1.353);       /* the tensor cores' time, over that at their peak */
-COST(PACKED_MMA_SYNC, 2.291);     /* the same for mma.sync, with its ldmatrix */
-COST(PACKED_CONTENTION, 0.26);    /* share of the tensor cores' time in which their sums crowd out decoding */
-COST(PACKED_TRAFFIC, 0.05715); /* share of the time of L2's traffic that nothing hides, as it draws power */
-COST(PACKED_RAGGED, 2.071);    /* microseconds more where stream-K gives blocks parts of two tiles */
-COST(PACKED_STORE_PER_KIB, 41.69);   /* clocks */
-COST(PACKED_STREAM_K, 2.52);         /* microseconds to hand in a part and learn who is last */
-COST(PACKED_PART_PER_KIB, 0.01519);  /* microseconds to write or to add a part */
-COST(PACKED_SPLIT_K, 0.6864);        /* microseconds to add the parts in a cluster */
-COST(PACKED_SPLIT_PER_KIB, 0.02818); /* microseconds more */
-COST(PACKED_QUANTIZE, 2);            /* microseconds: the launch that quantises A */
-COST(PACKED_FP8_TENSOR, 1.1); /* in fp8, the tensor cores' time, over that at their peak */
-COST(PACKED_FP8_STEP, 270);   /* clocks of a step beside that */
+COST(QUANT_MEMORY_SHARE, 0.94);  /* of its nominal rate that memory delivers */
+COST(QUANT_L2_BYTES, 57.28);     /* that an SM receives in a clock, when all are loading */
+COST(QUANT_DECODE_PAIRS, 18.48); /* clocks for a fragment that is scaled in 16 bits */
+COST(QUANT_DECODE_F32, 35.98);   /* and for one that is scaled in f32 */
+COST(QUANT_WIDEN, 14);           /* and for one that is not scaled */
+COST(QUANT_WIDEN_FLOATS, 8);     /* clocks more where its codes are floating-point */
+COST(QUANT_WIDEN_SPAN, 5);       /* clocks to scale 8 columns of sums */
+COST(QUANT_WIDEN_COLUMNS, 2.5);  /* clocks to load and multiply 8 columns, for each fragment */
+COST(QUANT_STEP, 45.44);         /* clocks of a team's step beside its fragments */
+COST(QUANT_COPYING_STEP, 113.4); /* the same where the team also issues the loads */
+COST(QUANT_LONE_TEAM, 0.8125);   /* share more for one team alone on an SM, whose waits nothing hides */
+COST(QUANT_TENSOR, 1.353);       /* the tensor cores' time, over that at their peak */
+COST(QUANT_MMA_SYNC, 2.291);     /* the same for mma.sync, with its ldmatrix */
+COST(QUANT_CONTENTION, 0.26);    /* share of the tensor cores' time in which their sums crowd out decoding */
+COST(QUANT_TRAFFIC, 0.05715);    /* share of the time of L2's traffic that nothing hides, as it draws power */
+COST(QUANT_RAGGED, 2.071);       /* microseconds more where stream-K gives blocks parts of two tiles */
+COST(QUANT_STORE_PER_KIB, 41.69);   /* clocks */
+COST(QUANT_STREAM_K, 2.52);         /* microseconds to hand in a part and learn who is last */
+COST(QUANT_PART_PER_KIB, 0.01519);  /* microseconds to write or to add a part */
+COST(QUANT_SPLIT_K, 0.6864);        /* microseconds to add the parts in a cluster */
+COST(QUANT_SPLIT_PER_KIB, 0.02818); /* microseconds more */
+COST(QUANT_QUANTIZE, 2);            /* microseconds: the launch that quantises A */
+COST(QUANT_FP8_TENSOR, 1.1);        /* in fp8, the tensor cores' time, over that at their peak */
+COST(QUANT_FP8_STEP, 270);          /* clocks of a step beside that */
 
 /* Offsets load and multiply about twice. */
 static double widening_clocks(const struct kernel_spec *spec)
 {
     const struct packed_form form = dtype_packed_form(spec->weights);
     const bool floats = form.code == PACKED_E4M3 || form.code == PACKED_E2M1;
-    const double columns = (1 + (form.shift == PACKED_OFFSETS)) * K(PACKED_WIDEN_COLUMNS) +
-                           K(PACKED_WIDEN_SPAN) * 16 / (double)smaller(form.group, 64);
-    return K(PACKED_WIDEN) + floats * K(PACKED_WIDEN_FLOATS) + spec->tile_n / 8.0 * columns;
+    const double columns = (1 + (form.shift == PACKED_OFFSETS)) * K(QUANT_WIDEN_COLUMNS) +
+                           K(QUANT_WIDEN_SPAN) * 16 / (double)smaller(form.group, 64);
+    return K(QUANT_WIDEN) + floats * K(QUANT_WIDEN_FLOATS) + spec->tile_n / 8.0 * columns;
 }
 
 /* Clocks that one block's step keeps its SM busy. */
@@ -49,17 +49,16 @@ static double step_clocks(const struct arrangement *a, double resident_blocks)
 {
     const struct geometry *g = &a->geometry;
     const double fragments = a->spec.tile_m / 8.0, teams = g->warps_m / 4.0;
-    const double lone = 1 + K(PACKED_LONE_TEAM) / (teams * resident_blocks * teams * resident_blocks);
+    const double lone = 1 + K(QUANT_LONE_TEAM) / (teams * resident_blocks * teams * resident_blocks);
     const double peak = fragments * a->spec.tile_n / 2 * gpu_slowdowns(a->gpu).mma_f16;
     if (quantizes_a(g))
-        return peak / 2 * K(PACKED_FP8_TENSOR) + K(PACKED_FP8_STEP);
+        return peak / 2 * K(QUANT_FP8_TENSOR) + K(QUANT_FP8_STEP);
     const double fragment = a->spec.widens              ? widening_clocks(&a->spec)
-                            : scales_in_pairs(&a->spec) ? K(PACKED_DECODE_PAIRS)
-                                                        : K(PACKED_DECODE_F32);
-    const double decode = fragments * fragment + peak * K(PACKED_CONTENTION);
-    const double tensor = peak * (uses_wgmma(g) && !a->spec.widens ? K(PACKED_TENSOR) : K(PACKED_MMA_SYNC));
-    return overlap(tensor,
-                   lone * (decode + teams * (uses_wgmma(g) ? K(PACKED_STEP) : K(PACKED_COPYING_STEP))));
+                            : scales_in_pairs(&a->spec) ? K(QUANT_DECODE_PAIRS)
+                                                        : K(QUANT_DECODE_F32);
+    const double decode = fragments * fragment + peak * K(QUANT_CONTENTION);
+    const double tensor = peak * (uses_wgmma(g) && !a->spec.widens ? K(QUANT_TENSOR) : K(QUANT_MMA_SYNC));
+    return overlap(tensor, lone * (decode + teams * (uses_wgmma(g) ? K(QUANT_STEP) : K(QUANT_COPYING_STEP))));
 }
 
 /* Bytes that a block asks L2 for in a step. */
@@ -75,12 +74,12 @@ static double adding_microseconds(const struct arrangement *a)
     const struct schedule *s = &a->schedule;
     const double kib = a->spec.tile_m * a->spec.tile_n * a->geometry.sum_bytes / 1024.0;
     if (a->spec.split > 1)
-        return K(PACKED_SPLIT_K) + kib * K(PACKED_SPLIT_PER_KIB);
+        return K(QUANT_SPLIT_K) + kib * K(QUANT_SPLIT_PER_KIB);
     if (!s->shared_tiles || s->shared_tiles % s->sharing_units == 0)
         return 0;
     const bool ragged = s->sharing_units % s->shared_tiles || s->steps % (s->sharing_units / s->shared_tiles);
     const double parts = (double)s->sharing_units / s->shared_tiles + 1 + ragged;
-    return K(PACKED_STREAM_K) + ragged * K(PACKED_RAGGED) + parts * kib * K(PACKED_PART_PER_KIB);
+    return K(QUANT_STREAM_K) + ragged * K(QUANT_RAGGED) + parts * kib * K(QUANT_PART_PER_KIB);
 }
 
 /* Of the busiest block. */
@@ -104,24 +103,22 @@ static double stacked_blocks(const struct arrangement *a)
 double quantized_microseconds(const struct arrangement *a)
 {
     const struct problem *problem = a->problem;
-    const double clock = K(PACKED_CLOCKS_PER_MICROSECOND) / gpu_slowdowns(a->gpu).clock;
-    const double memory_rate =
-        K(PACKED_MEMORY_SHARE) * 1e3 * (a->gpu->memory_gbs ? a->gpu->memory_gbs : 3352);
+    const double clock = K(QUANT_CLOCKS_PER_MICROSECOND) / gpu_slowdowns(a->gpu).clock;
+    const double memory_rate = K(QUANT_MEMORY_SHARE) * 1e3 * (a->gpu->memory_gbs ? a->gpu->memory_gbs : 3352);
     const double steps = block_steps(a), stacked = stacked_blocks(a);
     const double resident = fmin(stacked, geometry_resident_blocks(&a->geometry, a->gpu));
     const double tiles = ceil(steps * a->schedule.slices * a->spec.split / a->schedule.steps);
     const double sm =
-        stacked * (steps * step_clocks(a, resident) + tiles * stored_kib(a) * K(PACKED_STORE_PER_KIB));
+        stacked * (steps * step_clocks(a, resident) + tiles * stored_kib(a) * K(QUANT_STORE_PER_KIB));
     const double l2 =
-        (double)arrangement_blocks(a) * steps * step_bytes(a) / a->gpu->sm_count / K(PACKED_L2_BYTES);
+        (double)arrangement_blocks(a) * steps * step_bytes(a) / a->gpu->sm_count / K(QUANT_L2_BYTES);
     const double a_bytes = 2.0 * (double)(problem->batch * problem->m) * (double)problem->k;
     const double memory = (a_bytes + (double)problem_operand_bytes(problem, OPERAND_B)) / memory_rate;
-    const double quantizing =
-        quantizes_a(&a->geometry) ? K(PACKED_QUANTIZE) + 1.5 * a_bytes / memory_rate : 0;
+    const double quantizing = quantizes_a(&a->geometry) ? K(QUANT_QUANTIZE) + 1.5 * a_bytes / memory_rate : 0;
     const double waves = ceil(stacked / resident);
-    const double uneven = 1 + (a->spec.split > 1) * (resident - 1) * K(PACKED_STACKING);
+    const double uneven = 1 + (a->spec.split > 1) * (resident - 1) * K(QUANT_STACKING);
     const double working =
-        K(PACKED_LAUNCH) + uneven * overlap(sm, l2) / clock + waves * adding_microseconds(a);
-    return quantizing + (arrangement_fills_gpu(a) + waves - 1) * K(PACKED_FULL_GPU) +
-           overlap(working, memory) + l2 / clock * K(PACKED_TRAFFIC);
+        K(QUANT_LAUNCH) + uneven * overlap(sm, l2) / clock + waves * adding_microseconds(a);
+    return quantizing + (arrangement_fills_gpu(a) + waves - 1) * K(QUANT_FULL_GPU) +
+           overlap(working, memory) + l2 / clock * K(QUANT_TRAFFIC);
 }
