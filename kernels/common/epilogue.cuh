@@ -28,9 +28,13 @@ INLINE f32 relu(f32 x)
 }
 #endif
 
+// __expf and __fdividef take twice the instructions, to keep subnormals that 1 + e^-of has no use for.
 INLINE f32 times_sigmoid(f32 x, f32 of)
 {
-    return __fdividef(x, add(1.0f, __expf(-of)));
+    constexpr f32 LOG2_E = 1.44269504f;
+    f32 sigmoid = multiply(of, -LOG2_E);
+    asm("ex2.approx.ftz.f32 %0, %0; add.rn.f32 %0, %0, 0f3f800000; rcp.approx.ftz.f32 %0, %0;" : "+f"(sigmoid));
+    return multiply(x, sigmoid);
 }
 
 INLINE f64 times_sigmoid(f64 x, f64 of)
