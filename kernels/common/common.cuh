@@ -45,6 +45,13 @@ template <class T> INLINE T &global(T *address)
     return *static_cast<T *>(__cvta_global_to_generic(reinterpret_cast<u64>(address)));
 }
 
+// Asks L2 for the 128 bytes around an address. Earlier launches write to L2 too, so this may come before the
+// wait for them.
+INLINE void prefetch_line(const void *address)
+{
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 INLINE u32 shared_address(const void *pointer)
 {
     return u32(__cvta_generic_to_shared(pointer));

@@ -211,13 +211,23 @@ INLINE VALUE combine(const epilogue_params &p, S sum, Addend c, Terms of_row, Te
     return value;
 }
 
-// For a result inside Out.
+// One result inside Out. Its loads start when it is made, so they can overlap the work on its sum.
+struct Result {
+    const epilogue_params &p;
+    u32 batch;
+    int row, column;
+    StoredTerms of_row = load_terms<true>(p, batch, row), of_column = load_terms<false>(p, batch, column);
+    Addend c = ADDS_C ? global(element<Addend>(p.c, batch, row, column)) : Addend{};
+
+    template <class S> METHOD void finish_and_store(S sum) const
+    {
+        global(element<OUTPUT>(p.out, batch, row, column)) =
+            narrow<OUTPUT>(activate(combine(p, sum, c, widen_terms(of_row), widen_terms(of_column))));
+    }
+};
+
 template <class S>
 INLINE void finish_and_store(const epilogue_params &p, S sum, u32 batch, int row, int column)
 {
-    const Terms of_row = widen_terms(load_terms<true>(p, batch, row)),
-                of_column = widen_terms(load_terms<false>(p, batch, column));
-    const Addend c = ADDS_C ? global(element<Addend>(p.c, batch, row, column)) : Addend{};
-    global(element<OUTPUT>(p.out, batch, row, column)) =
-        narrow<OUTPUT>(activate(combine(p, sum, c, of_row, of_column)));
+    Result{p, batch, row, column}.finish_and_store(sum);
 }

@@ -95,7 +95,7 @@ template <int columns> INLINE void prefetch_c(const epilogue_params &p, Place at
 #pragma unroll 1
     for (int line = lane % 2; line < LINES; line += 2) {
         const int column = min(at.result_column() + line * PER_LINE, p.columns - 1);
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(element<Addend>(p.c, at.batch, row, column)));
+        prefetch_line(element<Addend>(p.c, at.batch, row, column));
     }
 }
 

@@ -33,13 +33,22 @@ extern "C" __global__ void __launch_bounds__(REDUCE_THREADS) KERNEL(const __grid
     __shared__ Total shares[REDUCE_THREADS];
     const int width = REDUCE_THREADS / p.sharers, sharer = threadIdx.x / width;
     const s64 per_batch = s64(p.epilogue.rows) * p.epilogue.columns;
-    await_previous_kernel();
-    for (s64 first = s64(blockIdx.x) * width; first < p.elements; first += s64(gridDim.x) * width) {
-        const s64 index = first + threadIdx.x % width, batch = quotient(index, per_batch),
-                  within = index - batch * per_batch;
+    s64 first = s64(blockIdx.x) * width; // every block has some elements
+    do {
+        // Threads past the end repeat the last element, and do not store it.
+        const s64 own = first + threadIdx.x % width, index = min(own, p.elements - 1);
+        const s64 batch = quotient(index, per_batch), within = index - batch * per_batch;
+        const int row = int(quotient(within, p.epilogue.columns)),
+                  column = int(within - s64(row) * p.epilogue.columns);
         const SUM *partials =
             reinterpret_cast<const SUM *>(p.partials) + batch * p.slices * per_batch + within;
-        Total sum = add_slices(partials, per_batch, sharer, p.sharers, index < p.elements ? p.slices : 0);
+        if (ADDS_C)
+            prefetch_line(element<Addend>(p.epilogue.c, u32(batch), row, column));
+        if (ADDS_BIAS)
+            prefetch_line(element<Bias>(p.epilogue.bias, u32(batch), row, column));
+        await_previous_kernel();
+        const Result result{p.epilogue, u32(batch), row, column};
+        Total sum = add_slices(partials, per_batch, sharer, p.sharers, p.slices);
         if (p.sharers > 1) {
             __syncthreads();
             shares[threadIdx.x] = sum;
@@ -47,10 +56,8 @@ extern "C" __global__ void __launch_bounds__(REDUCE_THREADS) KERNEL(const __grid
             for (int other = 1; other < p.sharers && sharer == 0; other++)
                 sum = add(sum, shares[other * width + threadIdx.x]);
         }
-        if (sharer == 0 && index < p.elements) {
-            const int row = int(quotient(within, p.epilogue.columns)),
-                      column = int(within - s64(row) * p.epilogue.columns);
-            finish_and_store(p.epilogue, sum, u32(batch), row, column);
-        }
-    }
+        if (sharer == 0 && own < p.elements)
+            result.finish_and_store(sum);
+        first += s64(gridDim.x) * width;
+    } while (first < p.elements);
 }
