@@ -24,6 +24,12 @@ INLINE u64 *claim_counter(const sm90_params &p)
     return reinterpret_cast<u64 *>(p.claims);
 }
 
+#ifdef TRIANGLE
+constexpr bool MAY_BE_LINE = false;
+#else
+constexpr bool MAY_BE_LINE = !STREAM_K && !MOVES_REGISTERS && !DOUBLE;
+#endif
+
 #if GROUPED
 #include "kernels/families/sm90/group_tiles.cuh"
 #else
@@ -40,13 +46,29 @@ struct Tiles {
     {
         if (!STREAM_K)
             position.shared_begin = position.shared_end = 0;
-        next();
+        if (MAY_BE_LINE && plan.tiles == plan.tiles_along)
+            start_on_line();
+        else
+            next();
+    }
+    // A thin product has one line of tiles, and is so short that next()'s divisions would delay it
+    // noticeably.
+    METHOD void start_on_line()
+    {
+        more = true;
+        now = {unit, plan.along_m ? unit : 0, plan.along_m ? 0 : unit, 0, 0, 0, plan.steps};
+        position.whole_tile += plan.units;
+        take_own_steps();
     }
     METHOD void next()
     {
         more = schedule_next(&plan, &position, &now);
         if (VIA_S8 && (more = more && now.tile < tiles_due(plan)))
             now = tile_due(plan, now.tile);
+        take_own_steps();
+    }
+    METHOD void take_own_steps()
+    {
         if (SPLIT > 1 && more) {
             const u32 begin = now.step_begin, steps = now.step_end - begin;
             now.step_begin = begin + share_begin(steps, SPLIT, rank);
