@@ -33,7 +33,8 @@ INLINE f32 times_sigmoid(f32 x, f32 of)
 {
     constexpr f32 LOG2_E = 1.44269504f;
     f32 sigmoid = multiply(of, -LOG2_E);
-    asm("ex2.approx.ftz.f32 %0, %0; add.rn.f32 %0, %0, 0f3f800000; rcp.approx.ftz.f32 %0, %0;" : "+f"(sigmoid));
+    asm("ex2.approx.ftz.f32 %0, %0; add.rn.f32 %0, %0, 0f3f800000; rcp.approx.ftz.f32 %0, %0;"
+        : "+f"(sigmoid));
     return multiply(x, sigmoid);
 }
 

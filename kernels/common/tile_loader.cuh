@@ -44,7 +44,7 @@ template <class T> INLINE void prefetch_tile(const view &matrix, const T *first,
     for (int i = threadIdx.x; i < lines << shift; i += THREADS) {
         const int along = (i - (i >> shift << shift)) * PER_REQUEST;
         if (along < length)
-            asm volatile("prefetch.global.L2 [%0];" ::"l"(first + (i >> shift) * stride + along));
+            prefetch_line(first + (i >> shift) * stride + along);
     }
 }
 
@@ -54,13 +54,14 @@ template <class T> INLINE void prefetch_tile(const view &matrix, const T *first,
 template <bool k_major, int rows, class Layout> struct TileLoader {
     static constexpr int LINES = k_major ? rows : TILE_K, LINE_BYTES = (k_major ? TILE_K : rows) * SIZE;
     static constexpr int BYTES = Layout::start(LINES), K_GRAIN = Layout::K_GRAIN;
-    static constexpr int SMALL_UNIT = SIZE < 4 ? 16 : alignof(STORED),
-                         PAIR = is_same<STORED, cf32> ? 8 : SMALL_UNIT;
+    static constexpr int SMALL_UNIT = SIZE < 4 ? 16 : alignof(STORED), PAIR = is_same<STORED, cf32> ? 8
+                                                                              : SIZE == 2           ? 4
+                                                                                          : SMALL_UNIT;
     template <int unit>
     static constexpr int ACROSS = LINE_BYTES / unit < THREADS ? LINE_BYTES / unit : THREADS;
     const view &matrix;
     // A thread copies the same unit of every few lines: 16 bytes if they are aligned and whole, or else less.
-    bool by_vectors, by_pairs; // the second, of the two parts of a cf32
+    bool by_vectors, by_pairs; // the second, of the two parts of a cf32, or of 16-bit values
     const u8 *from;
     u32 to;
     int lines, length; // that the matrix has, from this thread's first unit on
@@ -88,7 +89,7 @@ template <bool k_major, int rows, class Layout> struct TileLoader {
         const u32 offsets = u32(of.address) + batch * u32(of.batch_stride) * SIZE |
                             ((k_major ? all_rows : k_end) > 1 ? u32(line_stride()) : 0) | u32(length) * SIZE;
         by_vectors = (stride() == SIZE || VECTOR == 1) && offsets % 16 == 0;
-        by_pairs = is_same<STORED, cf32> && offsets % 8 == 0;
+        by_pairs = (is_same<STORED, cf32> || (SIZE == 2 && stride() == SIZE)) && offsets % PAIR == 0;
         const u32 t = threadIdx.x;
         const u32 line = by_vectors ? t / ACROSS<16> : by_pairs ? t / ACROSS<PAIR> : t / ACROSS<SMALL_UNIT>;
         const u32 byte = (by_vectors ? t * 16 : by_pairs ? t * PAIR : t * SMALL_UNIT) % LINE_BYTES;
@@ -154,10 +155,10 @@ template <bool k_major, int rows, class Layout> struct TileLoader {
     {
         if (by_vectors)
             copy_units<16>(shared_address(tile));
+        else if (by_pairs)
+            copy_units<PAIR>(shared_address(tile));
         else if constexpr (SIZE < 4)
             copy_through_registers(tile);
-        else if (by_pairs)
-            copy_units<8>(shared_address(tile));
         else
             copy_units<SMALL_UNIT>(shared_address(tile));
         from += TILE_K * SIZE * matrix.column_stride;

@@ -16,6 +16,24 @@ template <class T, int width> INLINE bool lies_in_runs(const view &matrix)
            (u32(matrix.address) | strides) % alignof(Neighbours<T, width, true>) == 0;
 }
 
+// One instruction rounds two 16-bit results.
+template <class Results, int width, class V> INLINE Results narrow_run(const V *values)
+{
+    Results results;
+    if constexpr (sizeof(OUTPUT) == 2 && width % 2 == 0) {
+        u32 pairs[width / 2];
+#pragma unroll
+        for (int j = 0; j < width; j += 2)
+            pairs[j / 2] = narrow_pair<OUTPUT>(values[j], values[j + 1]);
+        memcpy(&results, pairs, sizeof results);
+    } else {
+#pragma unroll
+        for (int j = 0; j < width; j++)
+            results.at[j] = narrow<OUTPUT>(values[j]);
+    }
+    return results;
+}
+
 // Part p of the sum at [i, j] is sums.first[(p * Sums::ROWS + Sums::place(i)) * SUMS_PITCH + j], and
 // sums.finish() is applied to the total of its Sums::PARTS_OF_K parts. It belongs at [row + i, column + j].
 template <class Sums> struct TileStore {
@@ -70,11 +88,12 @@ template <class Sums> struct TileStore {
             for (int i = 0; i < TOGETHER; i++, top += DOWN, to += DOWN * e.out.row_stride) {
                 const Run<SUM, width> sum = total<width>(top, left);
                 const Terms of_row = widen_terms(load_terms<true>(e, output, row + top));
-                Results results;
+                VALUE values[width];
 #pragma unroll
                 for (int j = 0; j < width; j++)
-                    results.at[j] = narrow<OUTPUT>(
-                        activate(combine(e, sums.finish(sum.at[j]), c[i].at[j], of_row, of_column[j])));
+                    values[j] =
+                        activate(combine(e, sums.finish(sum.at[j]), c[i].at[j], of_row, of_column[j]));
+                const Results results = narrow_run<Results, width>(values);
                 if (top < inside && wanted(row + top))
                     global(reinterpret_cast<Results *>(to)) = results;
             }
@@ -102,10 +121,14 @@ template <class Sums> struct TileStore {
     }
 };
 
-// A shallow product would otherwise wait for C with little else in flight.
+// A shallow product would otherwise wait for C, and then for the bias, with little else in flight.
 INLINE void prefetch_addends(const epilogue_params &e, const Span &at)
 {
     if constexpr (ADDS_C)
         prefetch_tile(e.c, element<Addend>(e.c, at.output, at.row, at.column), min(TILE_M, e.rows - at.row),
                       min(TILE_N, e.columns - at.column));
+    const int along = threadIdx.x * 32 / sizeof(Bias), row = at.row + SWAPPED * along,
+              column = at.column + !SWAPPED * along;
+    if (ADDS_BIAS && along < (SWAPPED ? TILE_M : TILE_N) && row < e.rows && column < e.columns)
+        prefetch_line(element<Bias>(e.bias, at.output, row, column));
 }

@@ -69,6 +69,7 @@ struct geometry spec_geometry(const struct kernel_spec *spec)
                          .warps_n = 1,
                          .warps_k = 1,
                          .threads_k = 1,
+                         .slice_steps = 4,
                          .register_blocks = spec->blocks_per_sm};
     const bool is_f32 = (spec->input == GEMMD_F32 && !spec->tf32) || spec->input == GEMMD_CF32;
     if (is_f32 && spec->family->options & OPTION_SPLIT_F32) {

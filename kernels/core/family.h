@@ -89,6 +89,7 @@ struct geometry {
     int threads, cluster;
     int warps_m, warps_n, warps_k;  /* that divide a tile's rows, its columns and its k */
     int threads_k;                  /* groups of threads that take the vectors of a step in turn */
+    int slice_steps;                /* the fewest that are worth a slice of their own */
     int register_blocks;            /* blocks that an SM must have registers for */
     int accumulators;               /* 32-bit registers a thread, those for promotion included */
     int chunk_n, chunk_k;           /* the columns and the k of one MMA instruction, where those vary */

@@ -3,6 +3,7 @@
 #include "kernels/core/ring.h"
 
 #include "kernels/core/cost.h"
+#include "kernels/core/recipe.h"
 
 /* Granlund and Montgomery's method. */
 static struct divisor divisor_of(unsigned number)
@@ -46,6 +47,34 @@ void ring_add_launch(struct builder *builder, const struct arrangement *a)
     builder_end(builder, arrangement_blocks(a), sizeof params);
 }
 
+/* Of the sums in shared memory, in elements. A warp then writes its fragments to different banks. */
+static int sums_pitch(const struct kernel_spec *spec, const struct geometry *g)
+{
+    return spec->tile_n + (g->sum_bytes == 16 ? 1 : 8);
+}
+
+void ring_divide_warps(const struct kernel_spec *spec, struct geometry *g)
+{
+    g->warps_m = (int)larger(1, spec->tile_m / (8 * spec->own_m));
+    g->warps_n = (int)larger(1, spec->tile_n / (4 * spec->own_n));
+    g->threads_k = (int)larger(1, g->threads / 32 / (g->warps_m * g->warps_n));
+    g->accumulators = spec->own_m * spec->own_n * g->sum_bytes / 4;
+}
+
+int ring_warps_shared_bytes(const struct kernel_spec *spec, const struct geometry *g)
+{
+    const int sums_bytes = g->threads_k * spec->tile_m * sums_pitch(spec, g) * g->sum_bytes;
+    return (int)larger((int64_t)spec->stages * g->stage_bytes, sums_bytes);
+}
+
+void ring_define_warps(struct kernel_recipe *recipe, const struct kernel_spec *spec, const struct geometry *g)
+{
+    define_ring(recipe, spec, g);
+    define_number(recipe, "OWN_M", spec->own_m);
+    define_number(recipe, "OWN_N", spec->own_n);
+    define_number(recipe, "SUMS_PITCH", sums_pitch(spec, g));
+}
+
 /* Clocks for which a block of 256 threads keeps its SM busy. */
 COST(RING_COPY, 25.99);           /* for a copy by every thread, even of nothing */
 COST(RING_PER_KIB, 8.457);        /* to fill a stage by vectors */
@@ -83,9 +112,12 @@ static struct loads loads_of(const struct arrangement *a, const struct input *in
     const int size = dtype_bytes(a->geometry.stored), tile_k = a->geometry.tile_k;
     const int64_t length = input->k_major ? a->k : side->rows;
     const bool along = (input->k_major ? side->k_stride : side->row_stride) == 1 || size == 16;
-    const bool by_vectors = along && a->problem->operands[side->id].alignment >= 16 &&
-                            (length * size | input->pitch | side->batch_stride * size) % 16 == 0;
-    const double unit = by_vectors || size == 2 ? 16 : fmin(size, a->problem->operands[side->id].alignment);
+    const int64_t offsets =
+        a->problem->operands[side->id].alignment | length * size | input->pitch | side->batch_stride * size;
+    const bool by_vectors = along && offsets % 16 == 0,
+               through_registers = size < 4 && !(along && offsets % (size == 2 ? 4 : 16) == 0);
+    const double unit =
+        by_vectors || through_registers ? 16 : fmax(4, fmin(size, a->problem->operands[side->id].alignment));
     const double rows = (double)side->rows / (double)divide_up(side->rows, tile_rows),
                  bytes = rows * k * size;
     const double copies = ceil(k / tile_k) * ceil(tile_rows * tile_k * size / unit / a->geometry.threads) *
@@ -94,8 +126,7 @@ static struct loads loads_of(const struct arrangement *a, const struct input *in
         by_vectors ? K(RING_PER_KIB) : K(RING_SMALL_PER_KIB) + !along * K(RING_ACROSS_PER_KIB);
     const double run = (input->k_major ? (double)smaller(tile_k, length) : rows) * size;
     return (struct loads){copies * K(RING_COPY) + bytes / 1024 * per_kib, bytes,
-                          run < (double)input->pitch ? K(RING_SHORT_RUNS) / run : 0,
-                          size == 2 && !by_vectors};
+                          run < (double)input->pitch ? K(RING_SHORT_RUNS) / run : 0, through_registers};
 }
 
 static double traffic_microseconds(const struct arrangement *a, const struct loads *x, const struct loads *y)

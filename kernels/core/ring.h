@@ -14,3 +14,10 @@ struct ring_divisors ring_divisors_of(const struct schedule *s);
 void ring_add_launch(struct builder *builder, const struct arrangement *a);
 double ring_block_k(const struct arrangement *a); /* the most that one block takes */
 double ring_microseconds(const struct arrangement *a, struct ring_work work);
+
+/* For families that are built on common/warp_sums.cuh. The first needs g->threads, and the second
+ * g->stage_bytes. */
+void ring_divide_warps(const struct kernel_spec *spec, struct geometry *g);
+int ring_warps_shared_bytes(const struct kernel_spec *spec, const struct geometry *g);
+void ring_define_warps(struct kernel_recipe *recipe, const struct kernel_spec *spec,
+                       const struct geometry *g);

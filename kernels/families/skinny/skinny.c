@@ -13,7 +13,7 @@ static void skinny_geometry(const struct kernel_spec *spec, struct geometry *g)
     g->needs = g->stored == GEMMD_F16 || dtype_bytes(g->stored) == 1 ? FEATURE_MMA_F16 : FEATURE_MMA;
     g->tile_k = LINE_BYTES / dtype_bytes(g->stored);
     g->threads = spec->tile_n <= 8 ? 512 : 256;
-    g->warps_k = g->threads / 32;
+    g->slice_steps = g->warps_k = g->threads / 32;
     g->register_blocks = spec->tile_n <= 16 ? 2 : 1;
 }
 

@@ -9,24 +9,6 @@ using YTile = OperandTile<Y_K_MAJOR, TILE_N, !SWAPPED>;
 
 constexpr bool WIDENS = is_same<STORED, e4m3> || is_same<STORED, e5m2>;
 
-// Two of the four fp8 in a word, as f16. Which two is free, since X and Y agree on it.
-INLINE u32 widen_pair(u32 word, int which)
-{
-    if constexpr (is_same<STORED, e5m2>)
-        return __byte_perm(word, 0, which ? 0x3424 : 0x1404);
-    u32 pair;
-#if __CUDA_ARCH__ >= 900 || \
-    (__CUDA_ARCH__ == 890 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201)
-    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(word >> 16 * which)));
-#else
-    // Read as f16, the same bits are 2^8 too small. Only NaN's magnitude carries into the exponent's top bit.
-    const u32 high_bytes = which ? word : word << 8, magnitudes = high_bytes >> 1 & 0x3f803f80;
-    pair = (high_bytes & 0x80008000) | magnitudes | ((magnitudes + 0x00800080) & 0x40004000);
-    asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(0x5c005c00));
-#endif
-    return pair;
-}
-
 struct Warp {
     static constexpr int SLICES = TILE_K * sizeof(STORED) / 32;
     int row, column;
@@ -42,15 +24,9 @@ struct Warp {
     INLINE void load_matrices(u32 *to, u32 tile, int first_row, int chunk)
     {
         const int lane = threadIdx.x % 8;
-        if (k_major)
-            asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                         : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                         : "r"(tile + first_row * Layout::LINE_BYTES + Layout::offset(lane, chunk)));
-        else
-            asm volatile(
-                "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                : "r"(tile + 8 * chunk * Layout::LINE_BYTES + Layout::offset(lane, u32(first_row) / 8)));
+        ::load_matrices<4, !k_major>(
+            to, k_major ? tile + first_row * Layout::LINE_BYTES + Layout::offset(lane, chunk)
+                        : tile + 8 * chunk * Layout::LINE_BYTES + Layout::offset(lane, u32(first_row) / 8));
         round_if_tf32<4>(to);
     }
 

@@ -28,12 +28,6 @@ static bool is_split(const struct kernel_spec *spec)
     return (spec->input == GEMMD_F32 && !spec->tf32) || spec->input == GEMMD_CF32;
 }
 
-/* Of the sums in shared memory, in elements. A warp then writes its fragments to different banks. */
-static int sums_pitch(const struct kernel_spec *spec, const struct geometry *g)
-{
-    return spec->tile_n + (g->sum_bytes == 16 ? 1 : 8);
-}
-
 /* See fragment_tile.cuh. */
 static int tile_bytes(bool k_major, int rows, int line_bytes)
 {
@@ -44,16 +38,12 @@ static void wide_geometry(const struct kernel_spec *spec, struct geometry *g)
 {
     g->needs = FEATURE_MMA;
     g->threads = spec->blocks_per_sm > 2 ? 128 : 256;
-    g->warps_m = (int)larger(1, spec->tile_m / (8 * spec->own_m));
-    g->warps_n = (int)larger(1, spec->tile_n / (4 * spec->own_n));
-    g->threads_k = (int)larger(1, g->threads / 32 / (g->warps_m * g->warps_n));
+    ring_divide_warps(spec, g);
     const int line_bytes = (int)larger(LINE_BYTES, (int64_t)g->threads_k * CHUNK_BYTES);
     g->tile_k = line_bytes / dtype_bytes(g->stored);
-    g->accumulators = spec->own_m * spec->own_n * g->sum_bytes / 4;
     g->stage_bytes = tile_bytes(spec->x_k_major, spec->tile_m, line_bytes) +
                      tile_bytes(spec->y_k_major, spec->tile_n, line_bytes);
-    const int sums_bytes = g->threads_k * spec->tile_m * sums_pitch(spec, g) * g->sum_bytes;
-    g->shared_bytes = (int)larger((int64_t)spec->stages * g->stage_bytes, sums_bytes);
+    g->shared_bytes = ring_warps_shared_bytes(spec, g);
 }
 
 /* A warp holds a chunk of all its rows of X, and of eight of Y. */
@@ -86,11 +76,8 @@ static const char *wide_why_unbuildable(const struct kernel_spec *spec, const st
 static void wide_define(struct kernel_recipe *recipe, const struct kernel_spec *spec,
                         const struct geometry *g)
 {
-    define_ring(recipe, spec, g);
+    ring_define_warps(recipe, spec, g);
     define_number(recipe, "SPLITS", is_split(spec));
-    define_number(recipe, "OWN_M", spec->own_m);
-    define_number(recipe, "OWN_N", spec->own_n);
-    define_number(recipe, "SUMS_PITCH", sums_pitch(spec, g));
 }
 
 /* More than half of each side of a tile must be used, unless it is the least. */

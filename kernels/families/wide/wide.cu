@@ -1,34 +1,15 @@
 // Types of 32 bits or more on the tensor cores, read where they lie, at any pitch and alignment.
-//
-// cp.async fills a ring of stages, and warps multiply by mma.sync. A lane keeps OWN_M x OWN_N sums, so a warp
-// covers 8 OWN_M x 4 OWN_N. If WARPS_M x WARPS_N of them cover the tile, WARPS_K such groups take the chunks
-// of k in turn. The sums then pass through shared memory, where the groups' parts are added in order.
+// warp_sums.cuh says how warps divide the work.
 //
 // f32 and cf32 are split in registers. A block that ends with sums that are not finite goes through k again,
 // and computes just those by fused multiply-adds. Which way a sum goes depends only on its own row and
-// column. Defines: OWN_M, OWN_N, WARPS_M, WARPS_N, X_K_MAJOR, Y_K_MAJOR.
-#include "kernels/common/tile_store.cuh"
+// column. Defines: X_K_MAJOR, Y_K_MAJOR.
+#include "kernels/common/warp_sums.cuh"
 #include "kernels/families/wide/multipliers.cuh"
 
 using XTile = FragmentTile<X_K_MAJOR, TILE_M>;
 using YTile = FragmentTile<Y_K_MAJOR, TILE_N>;
-constexpr int FRAGMENTS_M = OWN_M / 2, FRAGMENTS_N = OWN_N / 2, OWN = OWN_M * OWN_N;
-constexpr int WARPS_K = THREADS / 32 / (WARPS_M * WARPS_N);
 static_assert(TILE_K % (WARPS_K * CHUNK_K) == 0, "each group of warps has whole chunks of a step");
-
-struct PartialSums {
-    static constexpr int ROWS = TILE_M, PARTS_OF_K = WARPS_K;
-    const SUM *first;
-
-    INLINE u32 place(u32 row)
-    {
-        return row;
-    }
-    INLINE SUM finish(SUM sum)
-    {
-        return sum;
-    }
-};
 
 template <class T> INLINE bool is_finite(T x)
 {
@@ -40,31 +21,8 @@ template <class T> INLINE bool is_finite(T x)
 
 static_assert(!SPLITS || OWN <= 32, "a word has a bit for each sum");
 
-struct Warp {
-    const u32 lane = threadIdx.x % 32, number = threadIdx.x / 32;
-    const int row = number % WARPS_M * 8 * OWN_M, column = number / WARPS_M % WARPS_N * 4 * OWN_N,
-              group = number / (WARPS_M * WARPS_N) % WARPS_K;
-    // Sum 4 (i FRAGMENTS_N + j) + s is the s-th of fragment [i, j].
-    SUM sums[OWN] = {};
+struct Warp : WarpSums {
     u32 unfit = 0; // a bit for each sum
-
-    // From the lane's first sum.
-    INLINE constexpr int rows_down(int sum)
-    {
-        return sum / 4 / FRAGMENTS_N * 16 + sum / 2 % 2 * 8;
-    }
-    INLINE constexpr int columns_across(int sum)
-    {
-        return sum / 4 % FRAGMENTS_N * 8 + sum % 2;
-    }
-    METHOD int row_of(int sum) const
-    {
-        return row + lane / 4 + rows_down(sum);
-    }
-    METHOD int column_of(int sum) const
-    {
-        return column + lane % 4 * 2 + columns_across(sum);
-    }
 
     METHOD void multiply_chunk(const Multiplier &multiplier, const u8 *stage, u32 chunk)
     {
@@ -126,20 +84,6 @@ struct Warp {
                     sums[i] = add(sums[i], parts[i % 4]);
         }
     }
-
-    METHOD void share(SUM *parts) const
-    {
-        constexpr int WIDTH = sizeof(SUM) < 16 ? 2 : 1;
-        parts += (group * TILE_M + row_of(0)) * SUMS_PITCH + column_of(0);
-#pragma unroll
-        for (int i = 0; i < OWN; i += WIDTH) {
-            Run<SUM, WIDTH> run;
-#pragma unroll
-            for (int j = 0; j < WIDTH; j++)
-                run.at[j] = sums[i + j];
-            *reinterpret_cast<Run<SUM, WIDTH> *>(parts + rows_down(i) * SUMS_PITCH + columns_across(i)) = run;
-        }
-    }
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
@@ -147,13 +91,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
 {
     extern __shared__ __align__(128) u8 shared[];
     const Multiplier multiplier(p.gemm);
-    Span at = find_span(p, blockIdx.x);
-    start_block(p, at);
-    for (u32 next = blockIdx.x + gridDim.x;; next += gridDim.x) {
-        Warp warp;
+    sum_each_tile<Warp>(p, shared, [&](const Span &at, Warp &warp) {
         const int rows = p.gemm.x_rows - at.row, columns = p.gemm.y_rows - at.column;
-        prefetch_addends(p.gemm.epilogue, at);
-        const bool inside = warp.row < rows && warp.column < columns;
+        const bool inside = warp.is_inside(p.gemm, at);
 #pragma unroll 1
         for (bool mending = false;; mending = true) {
             walk_ring<XTile, YTile>(p, at, shared, [&](const u8 *stage, int k) {
@@ -170,14 +110,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
             if (!SPLITS || !__syncthreads_or(!mending && warp.find_unfit(rows, columns)))
                 break;
         }
-        warp.share(reinterpret_cast<SUM *>(shared));
-        __syncthreads();
-        TileStore<PartialSums>{
-            p.gemm.epilogue, {reinterpret_cast<SUM *>(shared)}, at.output, at.row, at.column}
-            .store();
-        if (next >= p.gemm.schedule.tiles)
-            return;
-        at = find_span(p, next);
-        __syncthreads(); // the next tile's copies overwrite the sums
-    }
+    });
 }

@@ -41,9 +41,8 @@ int slices_needed(const struct problem *problem, const struct kernel_spec *spec)
 
 int64_t slices_useful(const struct arrangement *a)
 {
-    enum { STEPS_PER_WARP_MIN = 4 };
     const struct schedule *s = &a->schedule;
-    return smaller(s->steps / (STEPS_PER_WARP_MIN * a->geometry.warps_k),
+    return smaller(s->steps / (unsigned)a->geometry.slice_steps,
                    arrangement_capacity(a) / (s->tiles / s->slices));
 }
 
