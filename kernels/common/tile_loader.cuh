@@ -117,36 +117,54 @@ template <bool k_major, int rows, class Layout> struct TileLoader {
         }
     }
 
-    // cp.async moves at least four aligned bytes.
+    METHOD void store_chunk(u8 *tile, int line, const u32 *words) const
+    {
+        *reinterpret_cast<uint4 *>(tile + (to ^ Layout::swizzle(line)) +
+                                   Layout::start(line)) = {words[0], words[1], words[2], words[3]};
+    }
+
+    // cp.async moves at least four aligned bytes. Strided operands, and odd pitches of 8-bit types, are too
+    // rare to be worth registers, so they load one line at a time.
     METHOD void copy_through_registers(u8 *tile) const
     {
         constexpr int DOWN = THREADS / ACROSS<16>, TURNS = (LINES + DOWN - 1) / DOWN;
-        if (length <= 0 || lines <= 0)
+        constexpr int TOGETHER = SIZE == 1 ? 1 : TURNS < 4 ? TURNS : 4;
+        int own_lines = length > 0 ? min(lines, LINES) : 0;
+        s64 down = DOWN * line_stride();
+        // Or the compiler keeps what follows from these in registers, through all of the ring's other paths.
+        asm volatile("" : "+r"(own_lines), "+l"(down));
+        UnalignedBytes<1> chunks[TOGETHER];
+        const u8 *next = from;
+        if (stride() != SIZE) {
+#pragma unroll 1
+            for (int line = 0; line < own_lines; line += DOWN, next += down) {
+                chunks[0].template gather<SIZE>(next, stride(), length);
+                store_chunk(tile, line, chunks[0].words);
+            }
             return;
-        const u8 *sources[TURNS];
-        UnalignedBytes<1> chunks[TURNS];
-#pragma unroll
-        for (int i = 0; i < TURNS; i++)
-            sources[i] = from + (i * DOWN < lines ? i * DOWN : 0) * line_stride();
-        if (stride() == SIZE && length >= (16 + UNALIGNED_OVERRUN) / SIZE) {
-#pragma unroll
-            for (int i = 0; i < TURNS; i++)
-                chunks[i].load(sources[i]);
-#pragma unroll
-            for (int i = 0; i < TURNS; i++)
-                chunks[i].shift(sources[i]);
-        } else {
-#pragma unroll
-            for (int i = 0; i < TURNS; i++)
-                chunks[i].template gather<SIZE>(sources[i], stride(), length);
         }
+#pragma unroll(TOGETHER < TURNS ? 1 : 2)
+        for (int line = 0; line < LINES && line < own_lines; line += TOGETHER * DOWN) {
+            const u8 *sources[TOGETHER];
 #pragma unroll
-        for (int i = 0; i < TURNS; i++) {
-            const u32 *words = chunks[i].words;
-            if (i * DOWN < lines)
-                *reinterpret_cast<uint4 *>(tile + (to ^ Layout::swizzle(i * DOWN)) +
-                                           Layout::start(i * DOWN)) = {words[0], words[1], words[2],
-                                                                       words[3]};
+            for (int i = 0; i < TOGETHER; i++, next += line + i * DOWN < own_lines ? down : 0)
+                sources[i] = next;
+            if (length >= (16 + UNALIGNED_OVERRUN) / SIZE) {
+#pragma unroll
+                for (int i = 0; i < TOGETHER; i++)
+                    chunks[i].load(sources[i]);
+#pragma unroll
+                for (int i = 0; i < TOGETHER; i++) // lines that are a multiple of 8 apart lie alike
+                    chunks[i].shift(sources[DOWN % 8 ? i : 0]);
+            } else {
+#pragma unroll
+                for (int i = 0; i < TOGETHER; i++)
+                    chunks[i].template gather<SIZE>(sources[i], SIZE, length);
+            }
+#pragma unroll
+            for (int i = 0; i < TOGETHER; i++)
+                if (line + i * DOWN < own_lines)
+                    store_chunk(tile, line + i * DOWN, chunks[i].words);
         }
     }
 

@@ -15,8 +15,8 @@ static const struct kernel_shape shapes[] = {
     TILE(16, 8, 16, 8, 4), TILE(16, 16, 16, 16, 4), TILE(32, 32, 16, 32, 4), TILE(64, 8, 16, 8, 4),
     BOTH_WAYS(64, 16, 16, 16, 4),
     /* Thin. */
-    TILE(128, 8, 16, 8, 4), BOTH_WAYS(128, 16, 16, 16, 4), BOTH_WAYS(256, 16, 32, 16, 4),
-    BOTH_WAYS(128, 32, 32, 16, 4), BOTH_WAYS(256, 32, 32, 32, 3),
+    TILE(128, 8, 16, 8, 4), BOTH_WAYS(128, 16, 16, 16, 4), BOTH_WAYS(256, 16, 32, 16, 3),
+    BOTH_WAYS(128, 32, 32, 16, 3), BOTH_WAYS(256, 32, 32, 32, 3),
     /* Square. */
     TILE(64, 64, 16, 32, 4), BOTH_WAYS(128, 64, 32, 32, 3), TILE(128, 128, 32, 64, 2),
     {0}};
@@ -35,9 +35,15 @@ static void narrow_geometry(const struct kernel_spec *spec, struct geometry *g)
     g->shared_bytes = ring_warps_shared_bytes(spec, g);
 }
 
+/* Up to four unaligned loads of 32 bytes are in flight, beside the addresses. */
+static int working_registers(const struct kernel_spec *spec, const struct geometry *g)
+{
+    const int64_t bytes = larger(spec->tile_m, spec->tile_n) * g->tile_k * dtype_bytes(g->stored);
+    return 8 * (int)smaller(4, divide_up(bytes, 16L * g->threads)) + (g->accumulators < 32 ? 24 : 16);
+}
+
 static const char *narrow_why_unbuildable(const struct kernel_spec *spec, const struct geometry *g)
 {
-    enum { WORKING_REGISTERS = 48 }; /* a thread's loads that pass through registers, and its addresses */
     if (dtype_bytes(g->stored) > 2)
         return "the narrow family takes f16, bf16, fp8 and s8";
     if (dtype_bytes(g->stored) == 1 && !(spec->x_k_major && spec->y_k_major))
@@ -50,7 +56,7 @@ static const char *narrow_why_unbuildable(const struct kernel_spec *spec, const 
         return "a tile takes at most 8 warps";
     if (spec->stages < 2 || spec->stages > STAGES_MAX || spec->blocks_per_sm > 4)
         return "there are 2 to 8 stages, and at most 4 blocks on an SM";
-    if (g->accumulators + WORKING_REGISTERS > geometry_registers(g))
+    if (g->accumulators + working_registers(spec, g) > geometry_registers(g))
         return "the tile needs more registers than a thread has";
     return NULL;
 }
