@@ -47,16 +47,11 @@ static enum symmetry panel_symmetry(const struct panel *panel, const struct prob
 
 struct problem panel_problem(const struct panel *panel, const struct problem *problem)
 {
-    struct problem part = *problem;
-    part.batch = panel->size[AXIS_BATCH];
-    part.m = panel->size[AXIS_M];
-    part.n = panel->size[AXIS_N];
-    part.k = panel->size[AXIS_K];
+    struct problem part = problem_part(problem, panel->size);
     part.symmetry = panel_symmetry(panel, problem);
-    for (enum operand_id id = 0; id < OPERAND_COUNT; id++) {
-        const bool needed = problem_uses(problem, id) || operand_info(problem, id)->role == ROLE_FACTOR;
-        part.operands[id] = needed ? operand_part(problem, id, panel->size) : (struct operand){0};
-    }
+    for (enum operand_id id = 0; id < OPERAND_COUNT; id++)
+        if (!problem_uses(problem, id) && operand_info(problem, id)->role != ROLE_FACTOR)
+            part.operands[id] = (struct operand){0};
     if (!panel->opens) {
         part.operands[OPERAND_C] = panel_sums(panel, problem);
         part.beta[0] = 1;
