@@ -1,5 +1,7 @@
 #include "proto/wire/frame.h"
 
+#include <string.h>
+
 #include "proto/error.h"
 
 enum { ZONE_BYTES = 16 << 10 }; /* holds any ordinary request */
@@ -103,6 +105,25 @@ gemmd_status frame_parse(struct frame *frame, const void *body, size_t size)
     if (frame->root.type != MSGPACK_OBJECT_MAP)
         return FAIL(GEMMD_ERROR_PROTOCOL, "malformed frame: it does not hold a map");
     return GEMMD_OK;
+}
+
+bool frame_renumber(struct frame *frame, unsigned char *parsed, const unsigned char *body, size_t size)
+{
+    enum { UINT8 = 0xcc, UINT64 = 0xcf };
+    msgpack_object_kv *id = frame->root.via.map.ptr;
+    if (!frame->root.via.map.size || id->key.type != MSGPACK_OBJECT_STR || id->key.via.str.size != 2 ||
+        memcmp(id->key.via.str.ptr, "id", 2) != 0)
+        return false;
+    const size_t tag = (size_t)((const unsigned char *)id->key.via.str.ptr + 2 - parsed);
+    if (parsed[tag] < UINT8 || parsed[tag] > UINT64)
+        return false;
+    const size_t end = tag + 1 + shapes[parsed[tag] - FIRST_SHAPED].fixed;
+    if (memcmp(parsed, body, tag + 1) != 0 || memcmp(parsed + end, body + end, size - end) != 0)
+        return false;
+    id->val.via.u64 = 0;
+    for (size_t at = tag + 1; at < end; at++)
+        id->val.via.u64 = id->val.via.u64 << 8 | (parsed[at] = body[at]);
+    return true;
 }
 
 void frame_free(struct frame *frame)

@@ -30,4 +30,7 @@ struct frame {
 uint32_t frame_length(const unsigned char header[FRAME_HEADER_BYTES]);
 /* Checks depth and every count against the bytes that are there before msgpack-c allocates for them. */
 gemmd_status frame_parse(struct frame *frame, const void *body, size_t size);
+/* For a frame that was parsed from `parsed`, and another body of that size: if they differ only in the number
+ * of a leading "id", makes both the frame and `parsed` those of the other body, with no parsing. */
+bool frame_renumber(struct frame *frame, unsigned char *parsed, const unsigned char *body, size_t size);
 void frame_free(struct frame *frame);

@@ -21,8 +21,7 @@ bool mailbox_write(struct mailbox *box, const struct writer *writer)
     return true;
 }
 
-gemmd_status mailbox_read(const struct mailbox *box, size_t limit, struct mailbox_frame *copy,
-                          struct frame *frame)
+gemmd_status mailbox_read(const struct mailbox *box, size_t limit, struct mailbox_frame *copy)
 {
     /* Volatile, so that the length that is checked is the one that is used. */
     const volatile unsigned char *shared = box->frame;
@@ -32,5 +31,5 @@ gemmd_status mailbox_read(const struct mailbox *box, size_t limit, struct mailbo
         return FAIL(GEMMD_ERROR_LIMIT, "a frame of %zu bytes is past the mailbox's limit of %zu", size, most);
     copy->size = size;
     memcpy(copy->body, box->frame + FRAME_HEADER_BYTES, size);
-    return frame_parse(frame, copy->body, size);
+    return GEMMD_OK;
 }

@@ -35,6 +35,5 @@ struct mailbox_frame {
     unsigned char body[MAILBOX_BODY_BYTES];
 };
 
-/* Copies the frame out, and parses the copy. `limit` is as a wire's frame_limit. */
-gemmd_status mailbox_read(const struct mailbox *box, size_t limit, struct mailbox_frame *copy,
-                          struct frame *frame);
+/* Copies the frame out. `limit` is as a wire's frame_limit. */
+gemmd_status mailbox_read(const struct mailbox *box, size_t limit, struct mailbox_frame *copy);

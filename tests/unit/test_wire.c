@@ -127,6 +127,38 @@ static void a_failed_frame_leaves_its_neighbours_whole(void **state)
     assert_int_equal(field(next_message(), "id")->via.u64, 3);
 }
 
+/* Whichever byte changes, a frame that is renumbered must be what parsing would have given. */
+static void only_a_new_id_spares_parsing(void **state)
+{
+    (void)state;
+    static const uint64_t ids[] = {5, 200, 60000, 1 << 20, UINT64_C(1) << 40};
+    static const int id_bytes[] = {0, 1, 2, 4, 8};
+    struct frame kept = {0}, fresh = {0};
+    for (size_t i = 0; i < sizeof ids / sizeof *ids; i++) {
+        writer_clear(&sender.out);
+        writer_begin_request(&sender.out, ids[i], "gemm");
+        put_int(&sender.out, "m", 300);
+        OK(writer_finish(&sender.out));
+        const size_t size = sender.out.finished - FRAME_HEADER_BYTES;
+        int spared = 0;
+        for (size_t at = 0; at < size; at++) {
+            unsigned char parsed[64], body[64];
+            memcpy(parsed, memcpy(body, sender.out.data + FRAME_HEADER_BYTES, size), size);
+            body[at] ^= 1;
+            OK(frame_parse(&kept, parsed, size));
+            if (!frame_renumber(&kept, parsed, body, size))
+                continue;
+            OK(frame_parse(&fresh, body, size));
+            assert_true(msgpack_object_equal(kept.root, fresh.root));
+            assert_memory_equal(parsed, body, size);
+            spared++;
+        }
+        assert_int_equal(spared, id_bytes[i]);
+    }
+    frame_free(&kept);
+    frame_free(&fresh);
+}
+
 static struct problem random_problem(unsigned *seed)
 {
     const int64_t extents[] = {0, 1, 7, 64, 200, 1023, 4096, 50257};
@@ -178,6 +210,7 @@ int main(void)
                                        TEST(the_start_of_a_frame_does_not_keep_the_last_one_s_buffer),
                                        TEST(a_closed_peer_is_heard_out_and_raises_no_signal),
                                        TEST(a_failed_frame_leaves_its_neighbours_whole),
+                                       TEST(only_a_new_id_spares_parsing),
                                        TEST(the_planner_s_plans_cross_the_wire_and_pass_its_checks)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

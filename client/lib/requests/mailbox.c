@@ -69,7 +69,8 @@ gemmd_status mailbox_exchange(struct client_mailbox *mailbox, struct wire *wire,
         writer_clear(&wire->out);
     if (reached != MAILBOX_ANSWERED)
         return GEMMD_OK;
-    TRY(mailbox_read(box, wire->frame_limit, &mailbox->reply, &wire->frame));
+    TRY(mailbox_read(box, wire->frame_limit, &mailbox->reply));
+    TRY(frame_parse(&wire->frame, mailbox->reply.body, mailbox->reply.size));
     *reply = &wire->frame.root;
     return GEMMD_OK;
 }

@@ -1,10 +1,20 @@
 #include "daemon/worker/session/mailbox.h"
 
 #include <sched.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "proto/wire/mailbox.h"
 
 enum { CORE_KEPT_NANOSECONDS = 500000 };
+enum { CACHE_LINE = 64, USUAL_FRAME_BYTES = 4 * CACHE_LINE, SHORT_REQUEST_BYTES = 512 };
+
+/* A client that loops sends one request again and again, and parsing is half of the time to take it. */
+struct parsed_request {
+    size_t size; /* 0 unless `frame` is of `body` */
+    struct frame frame;
+    unsigned char body[SHORT_REQUEST_BYTES];
+};
 
 static LIST_HEAD(, session_mailbox) open_boxes;
 
@@ -34,8 +44,9 @@ static void open_box(struct session_mailbox *mailbox)
         worker_poll_soon();
     }
     const bool alone = LIST_FIRST(&open_boxes) == mailbox && !LIST_NEXT(mailbox, among_open);
-    atomic_store_explicit(&box_of(mailbox)->busy_core, alone ? 0 : recent_core(now) + 1,
-                          memory_order_relaxed);
+    const uint32_t core = alone ? 0 : recent_core(now) + 1;
+    if (box_of(mailbox)->busy_core != core) /* a store takes the cache line from a client that polls it */
+        atomic_store_explicit(&box_of(mailbox)->busy_core, core, memory_order_relaxed);
     mailbox->open_until = now + (uint64_t)settings()->poll_microseconds * 1000;
 }
 
@@ -50,6 +61,10 @@ void mailbox_detach(struct session_mailbox *mailbox)
 {
     if (mailbox->open_until)
         close_box(mailbox);
+    if (mailbox->last)
+        frame_free(&mailbox->last->frame);
+    free(mailbox->last);
+    mailbox->last = NULL;
     region_drop(mailbox->connection->mailbox);
     mailbox->connection->mailbox = NULL;
 }
@@ -68,18 +83,46 @@ bool mailbox_answer(struct session_mailbox *mailbox, const struct writer *reply,
     return mailbox_change(box_of(mailbox), MAILBOX_TAKEN, fits ? MAILBOX_ANSWERED : MAILBOX_EMPTY) && fits;
 }
 
+static gemmd_status parse(struct session_mailbox *mailbox, const struct mailbox_frame *posted,
+                          struct arrival *arrival)
+{
+    static struct frame frame = {.value_limit = FRAME_REQUEST_VALUES_MAX};
+    const size_t size = posted->size;
+    const bool is_short = size > 0 && size <= SHORT_REQUEST_BYTES;
+    if (is_short && !mailbox->last)
+        mailbox->last = calloc(1, sizeof *mailbox->last);
+    struct parsed_request *last = is_short ? mailbox->last : NULL;
+    arrival->message = last ? &last->frame.root : &frame.root;
+    arrival->body = last ? last->body : posted->body;
+    arrival->size = size;
+    if (!last)
+        return frame_parse(&frame, posted->body, size);
+    if (last->size == size && frame_renumber(&last->frame, last->body, posted->body, size))
+        return GEMMD_OK;
+    last->size = 0;
+    memcpy(last->body, posted->body, size);
+    TRY(frame_parse(&last->frame, last->body, size));
+    last->size = size;
+    return GEMMD_OK;
+}
+
 bool mailbox_take(struct session_mailbox *mailbox, size_t frame_limit, struct arrival *arrival)
 {
     static struct mailbox_frame posted;
-    static struct frame frame = {.value_limit = FRAME_REQUEST_VALUES_MAX};
     struct mailbox *box = box_of(mailbox);
-    if (box->state != MAILBOX_POSTED || !mailbox_change(box, MAILBOX_POSTED, MAILBOX_TAKEN))
+    if (box->state != MAILBOX_POSTED)
+        return false;
+    /* Each line comes from the client's core, so they are all asked for at once. */
+    for (int at = 0; at < USUAL_FRAME_BYTES; at += CACHE_LINE)
+        __builtin_prefetch(box->frame + at);
+    if (!mailbox_change(box, MAILBOX_POSTED, MAILBOX_TAKEN))
         return false;
     mailbox->owes_reply = true;
     worker.statistics.mailbox_requests++;
     worker_poll_soon();
-    const gemmd_status status = mailbox_read(box, frame_limit, &posted, &frame);
-    *arrival = (struct arrival){status, &frame.root, posted.body, posted.size, UINT64_MAX};
+    *arrival = (struct arrival){.status = mailbox_read(box, frame_limit, &posted), .position = UINT64_MAX};
+    if (arrival->status == GEMMD_OK)
+        arrival->status = parse(mailbox, &posted, arrival);
     return true;
 }
 
@@ -88,7 +131,8 @@ bool mailboxes_poll(bool (*take)(struct session_mailbox *mailbox))
 {
     const uint64_t now = uv_hrtime();
     for (struct session_mailbox *mailbox = LIST_FIRST(&open_boxes), *next; mailbox; mailbox = next) {
-        next = LIST_NEXT(mailbox, among_open);
+        if ((next = LIST_NEXT(mailbox, among_open)))
+            __builtin_prefetch(box_of(next));
         if (worker.draining || (!take(mailbox) && now > mailbox->open_until))
             close_box(mailbox);
     }

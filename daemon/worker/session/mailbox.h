@@ -9,6 +9,7 @@ struct session_mailbox {
     struct connection *connection; /* which has the region */
     uint64_t open_until;           /* 0 while it is closed */
     bool owes_reply;               /* to the connection's oldest request */
+    struct parsed_request *last;   /* NULL until a short request has been taken */
 };
 
 void mailbox_detach(struct session_mailbox *mailbox);
