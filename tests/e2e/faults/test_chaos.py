@@ -2,9 +2,14 @@
 
 One more client makes every other request of the protocol. GEMMD_FAULTS=200 gives the long form, and
 GEMMD_SEED another sequence.
+
+On a GPU nearly all the time goes in waiting for new workers' contexts. So the long form deals the faults among
+which the supervisor is killed to several daemons, each with all of those clients and checks, side by side.
+Nothing in a process outlives those faults anyway. The rest, which would show a leak, all go to one daemon.
 """
 
 import collections
+import concurrent.futures
 import contextlib
 import os
 import random
@@ -35,6 +40,8 @@ from support.service import Client
 CLIENTS = 32
 CPU, GPU = 0, 1  # in the status
 FAULTS = int(os.environ.get("GEMMD_FAULTS", "16"))
+IS_LONG = FAULTS > 16
+RESTARTING_DAEMONS = 3  # of the long form
 SEED = int(os.environ.get("GEMMD_SEED", "1"))
 PROGRAM = BUILD / "tests/checking_client"
 LAYERS = {f"layer{index}": np.full((64, 256), index, np.float32) for index in range(8)}
@@ -51,10 +58,10 @@ def role_of(pid):
 
 
 class Chaos:
-    def __init__(self, daemon):
-        self.daemon, self.random = daemon, random.Random(SEED)
+    def __init__(self, daemon, seed):
+        self.daemon, self.random = daemon, random.Random(seed)
         self.clients, self.recoveries, self.cold = {}, [], 0
-        self.others = OtherOperations(daemon, SEED, ["gpu", "cpu"] if FAULTS > 16 else ["cpu"])
+        self.others = OtherOperations(daemon, seed, ["gpu", "cpu"] if IS_LONG else ["cpu"])
         self.progress = [f"{daemon.folder}/progress-{number}" for number in range(CLIENTS)]
         for path in self.progress:
             Path(path).touch()
@@ -177,22 +184,6 @@ class Chaos:
         self.daemon.process.wait(DEADLINE_SECONDS)
         self.daemon.start()
 
-    def plan(self):
-        """The last supervisor and worker live through many faults, so that a leak in them would show."""
-        lasting = [self.kill_client, self.kill_compiler, self.kill_worker, self.kill_worker_during_load]
-        lasting += [self.kill_worker_and_its_successor, self.make_illegal_access, self.kill_cpu_worker]
-        early = [
-            self.kill_supervisor,
-            *lasting,
-            self.stop_supervisor,
-            *lasting,
-            self.kill_compiler_that_clients_wait_for,
-        ]
-        phases = [(early, FAULTS * 7 // 12), (lasting, FAULTS // 4)]
-        phases.append(([self.kill_client, self.kill_loader], FAULTS - sum(count for _, count in phases)))
-        for kinds, count in phases:
-            yield from self.random.sample([kinds[i % len(kinds)] for i in range(count)], count)
-
     def holdings(self):
         """What the daemon holds once a client has come and gone: exact counts, and resident bytes."""
         self.worker(CPU)
@@ -221,18 +212,33 @@ class Chaos:
         }, [resident_bytes(pid) for pid in pids]
 
 
+def plans():
+    """Each daemon's faults. A last supervisor and worker live through many, so that a leak would show."""
+    lasting = [Chaos.kill_client, Chaos.kill_compiler, Chaos.kill_worker, Chaos.kill_worker_during_load]
+    lasting += [Chaos.kill_worker_and_its_successor, Chaos.make_illegal_access, Chaos.kill_cpu_worker]
+    restarting = [Chaos.kill_supervisor, *lasting, Chaos.stop_supervisor, *lasting]
+    restarting.append(Chaos.kill_compiler_that_clients_wait_for)
+    draw = random.Random(SEED)
+
+    def shuffled(kinds, count):
+        return draw.sample([kinds[i % len(kinds)] for i in range(count)], count)
+
+    early = shuffled(restarting, FAULTS * 7 // 12)
+    late = shuffled(lasting, FAULTS // 4)
+    late += shuffled([Chaos.kill_client, Chaos.kill_loader], FAULTS - len(early) - len(late))
+    if not IS_LONG:
+        return [early + late]
+    return [late, *(early[first::RESTARTING_DAEMONS] for first in range(RESTARTING_DAEMONS))]
+
+
 def settled(measure):
     """Asking takes a connection, which may not have been closed yet."""
     samples = [measure() for _ in range(20)]
     return {key: min(sample[key] for sample in samples) for key in samples[0]}
 
 
-@pytest.mark.timeout(3600)
-@pytest.mark.parametrize("device", ["fake", pytest.param("gpu", marks=pytest.mark.gpu)])
-def test_no_wrong_result_hang_or_leak_under_random_kills(start_daemon, device):
-    where = {"gpus": "9.0", "devices": "gpu,cpu"} if device == "fake" else {"devices": "0,cpu"}
-    daemon = start_daemon(hooks=True, config="trim_seconds = 0", **where)
-    chaos = Chaos(daemon)
+def endure(daemon, seed, plan):
+    chaos, began = Chaos(daemon, seed), time.monotonic()
     measure, resident_before = chaos.holdings()
     before = settled(measure)
     faults = collections.Counter()
@@ -241,8 +247,8 @@ def test_no_wrong_result_hang_or_leak_under_random_kills(start_daemon, device):
             chaos.start_client(number)
         chaos.others.start()
         chaos.await_results(all)
-        for fault in chaos.plan():
-            fault()
+        for fault in plan:
+            fault(chaos)
             faults[fault.__name__] += 1
             wanted = chaos.random.randrange(2 * CLIENTS)
             chaos.await_results(lambda counts, wanted=wanted: sum(counts) >= wanted)
@@ -262,11 +268,12 @@ def test_no_wrong_result_hang_or_leak_under_random_kills(start_daemon, device):
 
     measure, resident_after = chaos.holdings()
     failures = collections.Counter(line.split(":")[0] for line in (daemon.folder / "failures").open())
+    print(f"{faults.total()} faults in {time.monotonic() - began:.0f} s")
     print(f"faults {dict(faults)}\nright results {sum(chaos.results())}, failures {dict(failures)}")
     print(f"other rounds {dict(chaos.others.finished)}, failures {dict(chaos.others.failures)}")
     del chaos.others.failures["system"]  # the cache's maintenance is a process, and is killed too
     failures += chaos.others.failures
-    print(f"slowest replacement of a worker {max(chaos.recoveries):.2f} s")
+    print(f"slowest replacement of a worker {max(chaos.recoveries, default=0):.2f} s")
     print(
         f"before {before}, resident {resident_before}\nafter  {settled(measure)}, resident {resident_after}"
     )
@@ -279,3 +286,20 @@ def test_no_wrong_result_hang_or_leak_under_random_kills(start_daemon, device):
     if daemon.gpus:
         assert all("at 0x100," in violation for violation in daemon.gpus.violations()), "not the hook's doing"
         daemon.gpus.forget_events()
+
+
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("device", ["fake", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_no_wrong_result_hang_or_leak_under_random_kills(start_daemon, device):
+    where = {"gpus": "9.0", "devices": "gpu,cpu"} if device == "fake" else {"devices": "0,cpu"}
+    runs = [
+        (start_daemon(hooks=True, config="trim_seconds = 0", **where), 100 * SEED + number, plan)
+        for number, plan in enumerate(plans())
+    ]
+    if device == "fake":  # which is short of cores, and waits for nothing
+        for each in runs:
+            endure(*each)
+        return
+    with concurrent.futures.ThreadPoolExecutor(len(runs)) as pool:
+        for future in [pool.submit(endure, *each) for each in runs]:
+            future.result()
