@@ -34,6 +34,7 @@ struct preference {
     const char *const *kernels;
     int kernel_count;
     bool static_schedule; /* blocks claim no tiles, and so need no counter in the workspace */
+    bool retraced;        /* the plan has the chosen kernel's bits, by a kernel of the family `retrace` */
 };
 
 enum patch_kind {

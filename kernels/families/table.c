@@ -4,6 +4,7 @@
 #include "kernels/families/emulation/emulation.h"
 #include "kernels/families/helpers/helper_params.h"
 #include "kernels/families/layers/launches.h"
+#include "kernels/families/retrace/retrace.h"
 #include "proto/error.h"
 
 extern const struct family sm90_family, sm80_family, skinny_family, reduce_family, mirror_family,
@@ -16,15 +17,14 @@ static const struct family shuttle_family = {.name = "shuttle",
 static const struct family occupancy_family = {.name = "occupancy",
                                                .source = "kernels/families/helpers/occupancy.cu"};
 
-const struct family *const families[] = {&sm90_family,     &sm80_family,      &skinny_family,
-                                         &simt_family,     &portable_family,  &reduce_family,
-                                         &repack_family,   &shuttle_family,   &occupancy_family,
-                                         &quant90_family,  &quant80_family,   &quantfp8_family,
-                                         &quantize_family, &mirror_family,    &residues_family,
-                                         &guard_family,    &crt_family,       &halves_family,
-                                         &groups_family,   &route_family,     &combine_family,
-                                         &gate_family,     &gate_rows_family, &gate_gradient_family,
-                                         &wide_family,     &narrow_family,    NULL};
+const struct family *const families[] = {
+    &sm90_family,      &sm80_family,    &skinny_family,    &simt_family,
+    &portable_family,  &reduce_family,  &repack_family,    &shuttle_family,
+    &occupancy_family, &quant90_family, &quant80_family,   &quantfp8_family,
+    &quantize_family,  &mirror_family,  &residues_family,  &guard_family,
+    &crt_family,       &halves_family,  &groups_family,    &route_family,
+    &combine_family,   &gate_family,    &gate_rows_family, &gate_gradient_family,
+    &wide_family,      &narrow_family,  &retrace_family,   NULL};
 
 gemmd_status spec_parse(const char *name, struct kernel_spec *spec)
 {

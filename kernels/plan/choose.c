@@ -6,6 +6,7 @@
 
 #include "kernels/core/name.h"
 #include "kernels/families/helpers/helpers.h"
+#include "kernels/families/retrace/retrace.h"
 #include "kernels/families/table.h"
 #include "kernels/plan/arrange.h"
 #include "kernels/plan/composite/composite.h"
@@ -263,6 +264,9 @@ static gemmd_status lay_out_product(struct builder builder, const struct prefere
     struct arrangement a;
     TRY(choose_arrangement(problem, builder.gpu, wanted, &a));
     spec_name(&a.spec, plan->kernel);
+    const char *refusal = wanted && wanted->retraced ? retrace_adopt(&a, plan->kernel) : NULL;
+    if (refusal)
+        return FAIL(GEMMD_ERROR_UNSUPPORTED, "%s cannot be retraced: %s", plan->kernel, refusal);
     return choose_add_launches(builder, &a);
 }
 

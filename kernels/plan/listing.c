@@ -139,6 +139,8 @@ static const char *const sample[] = {
     "sm80_f64_rr_f64_64x64x16_s3_by2_c_f64_relu",
     "sm80_f64_rr_f64_128x128x16_s4",
     "sm80_cf64_cc_cf64_64x32x8_s3_by2",
+    "retrace_bf16_rc_bf16_64x64x64_s4_by3",
+    "retrace_f16_cr_f32_64x64x64_s4_swap_by3_c_f16_bias_f16_gelu",
     "skinny_f16_rc_f16_16x8x64_swap",
     "skinny_s8_rc_s32_16x32x128_bias_s32",
     "simt_f32_rc_f32_8x32x128_t8x4_s4_by2",

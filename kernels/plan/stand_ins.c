@@ -48,6 +48,17 @@ static void consider(const struct candidate *candidate, const char *refusal, voi
     search->plan->workspace_bytes = search->best->plan.workspace_bytes;
 }
 
+bool stand_in_retrace(const struct problem *problem, const struct gpu *gpu, const struct best_plan *best,
+                      struct plan *plan)
+{
+    struct preference wanted = best->candidate.choice;
+    wanted.retraced = true;
+    if (planner_lay_out(problem, gpu, &wanted, plan) != GEMMD_OK)
+        return false;
+    plan->workspace_bytes = best->plan.workspace_bytes;
+    return true;
+}
+
 static bool find_within(struct search search, double slowdown)
 {
     const struct candidate *best = &search.best->candidate;
@@ -63,7 +74,8 @@ static bool find_within(struct search search, double slowdown)
     search.least = slowdown * best->microseconds;
     if (wanted.summation && wanted.kernel_count)
         planner_candidates(search.problem, search.gpu, &wanted, consider, &search);
-    return search.found;
+    return search.found || (stand_in_retrace(search.problem, search.gpu, search.best, search.plan) &&
+                            launches_only(search.plan, search.names, search.count));
 }
 
 bool stand_in_find(const struct problem *problem, const struct gpu *gpu, const struct best_plan *best,
@@ -130,7 +142,8 @@ static bool is_covered(const struct cover *cover, struct search search, double s
     return find_within(search, slowdown);
 }
 
-/* Unless the cover serves the problem, adds a stand-in from `favoured`, or else the best kernel. */
+/* Unless the cover serves the problem, adds a stand-in that retraces or is from `favoured`, or else the best
+ * kernel. */
 static void cover_problem(const struct problem *problem, const struct gpu *gpu, const struct cover *favoured,
                           struct cover *cover)
 {
@@ -142,7 +155,9 @@ static void cover_problem(const struct problem *problem, const struct gpu *gpu, 
         planner_lay_out(problem, gpu, &best.candidate.choice, &best.plan) != GEMMD_OK ||
         is_covered(cover, search, slowdown))
         return;
-    const struct plan *added = is_covered(favoured, search, slowdown) ? &plan : &best.plan;
+    const struct plan *added =
+        stand_in_retrace(problem, gpu, &best, &plan) || is_covered(favoured, search, slowdown) ? &plan
+                                                                                               : &best.plan;
     for (uint32_t launch = 0; launch < added->launch_count; launch++)
         add_name(cover, added->launches[launch].kernel);
 }
@@ -174,8 +189,8 @@ void stand_ins_cover_key(const struct problem *problem, struct problem_key *key)
  * has it already. */
 void stand_ins_cover(const struct problem *problem, const struct gpu *gpu, struct cover *cover)
 {
-    static const int64_t typical[][2] = {{4096, 4096}, {16384, 4096}, {4096, 16384},
-                                         {8192, 8192}, {3072, 12288}, {768, 768}};
+    static const int64_t typical[][2] = {{4096, 4096},  {16384, 4096}, {4096, 16384}, {8192, 8192},
+                                         {3072, 12288}, {768, 768},    {1024, 8192},  {2048, 6144}};
     static const struct cover none;
     struct cover general = {0};
     for (size_t i = 0; i < COUNT(typical); i++)

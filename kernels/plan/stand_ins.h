@@ -3,7 +3,9 @@
  * A result's bits depend on the order in which k is summed (a candidate's `summation`), and not on the tile,
  * the cluster or the stages. So the best choice fixes the summation, and any kernel that keeps it can stand
  * in. The planner uses some sixty kernels for one set of types, layouts and epilogue, but few summations.
- * Stream-K has none to share, so each of its kernels covers only itself. */
+ *
+ * Stream-K has none to share, and its kernels are the slowest to compile. For 16-bit products on Hopper the
+ * family `retrace` takes the cuts as arguments, and so stands in for those too, and for every other size. */
 #pragma once
 
 #include "kernels/plan/planner.h"
@@ -15,10 +17,15 @@ struct best_plan {
 };
 
 /* Lays out the quickest plan that has the bits of `best`, launches only the named kernels, needs no more
- * workspace, and is not many times slower. False if there is none. It asks for as much workspace as
- * `best`, so that what a product has reserved still serves if the best kernel arrives between its panels. */
+ * workspace, and either retraces or is not many times slower. False if there is none. It asks for as much
+ * workspace as `best`, so that what a product has reserved still serves if the best kernel arrives between
+ * its panels. */
 bool stand_in_find(const struct problem *problem, const struct gpu *gpu, const struct best_plan *best,
                    const char *const *names, int count, struct plan *plan);
+
+/* The same for the plan that retraces `best`, whichever kernels that takes. */
+bool stand_in_retrace(const struct problem *problem, const struct gpu *gpu, const struct best_plan *best,
+                      struct plan *plan);
 
 /* Lays out a plan on the portable kernel, which has other bits than `best` and is several times slower. But
  * one such kernel serves every size and layout, and a product of host arrays is bound by the bus anyway. */

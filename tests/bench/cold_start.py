@@ -87,7 +87,8 @@ def race(cores: int, layers: list[Layer], lengths: list[int], rival: float, log:
             target = f"{extra_max:g} s more" + (f", {waits_max} waits" if waits_max else "")
             row = [cores, f"{rival:.2f}", f"{sum(seconds):.2f}", len(waits), target]
             print("|", " | ".join(map(str, row)), "|", flush=True)
-            note(f"waits, in s: {[round(each, 2) for each in waits]}; target {'met' if met else 'MISSED'}")
+            slow = {call: round(each, 2) for call, each in enumerate(seconds) if each > WAIT_SECONDS / 2}
+            note(f"the slowest calls, in s: {slow}; target {'met' if met else 'MISSED'}")
             if cores == max(TARGETS):  # on few cores this would take a quarter of a minute
                 check_warm(daemon, layers, lengths, cold)
             if log:

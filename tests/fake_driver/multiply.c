@@ -6,6 +6,8 @@
 
 #include "kernels/common/residues.h"
 #include "kernels/common/ring_params.h"
+#include "kernels/families/retrace/retrace.h"
+#include "kernels/families/retrace/retrace_params.h"
 #include "proto/convert.h"
 #include "proto/dtype.h"
 #include "proto/packing.h"
@@ -302,6 +304,12 @@ CUresult multiply_run(const struct run *run)
                         .tile_columns = run->spec.tile_n * run->spec.cluster_n};
     const struct schedule *schedule = &p.params.schedule;
     p.step_k = p.geometry.tile_k;
+    if (run->spec.family == &retrace_family) {
+        struct retrace_params retraced;
+        memcpy(&retraced, launch->parameters, sizeof retraced);
+        p.tile_rows = retraced.tile_rows;
+        p.tile_columns = retraced.tile_columns;
+    }
     ASSUME(run, (int)launch->block[0] == p.geometry.threads && (int)launch->cluster == p.geometry.cluster);
     ASSUME(run, (int)launch->shared_bytes >= p.geometry.shared_bytes);
     ASSUME(run, !mapped || launch->grid[0] == schedule->units * launch->cluster); /* the others stride */

@@ -64,6 +64,11 @@ def test_kernels_that_stand_in_for_each_other_give_the_same_bits(check):
     assert passed(check("stand-ins"), "suite")["stand-ins"] > 20
 
 
+def test_retracing_gives_the_bits_of_every_way_to_divide_k(check, hopper):
+    ways = {"sm90 data_parallel", "sm90 split_k", "sm90 stream_k", "sm90 slices"}
+    assert reached(check("retrace"), "family") >= ways
+
+
 def test_a_random_sweep_passes_without_wgmma(check, hopper):
     output = check("--target=9.0", "--problems=800", "--variants=100", "sweep")
     assert reached(output, "family") >= {"sm80 data_parallel", "sm80 slices"}

@@ -156,6 +156,10 @@ static void any_problem_gets_a_sound_plan_on_any_gpu(void **state)
         if (round % 5 == 0)
             make_symmetric(&trial.problem);
         check_plan(NULL);
+        const struct preference retraced = {.max_sms = trial.limits.max_sms, .retraced = true};
+        if (strncmp(trial.plan.kernel, "sm90", strlen("sm90")) == 0 &&
+            planner_lay_out(&trial.problem, &trial.gpu, &retraced, &trial.plan) == GEMMD_OK)
+            check_plan(&retraced);
     }
     for (int i = 0; families[i]; i++) /* test_groups.c plans the layers */
         if (!trial.laid_out[i] && families[i]->why_unbuildable && !strstr(families[i]->source, "/layers/"))

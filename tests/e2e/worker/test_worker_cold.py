@@ -76,17 +76,19 @@ def test_a_miss_prepares_other_sizes(start_daemon):
     daemon = start_daemon("--set", "warm=on", gpus="9.0", config="log_level = debug\ncompile_jobs = 2")
     with Raw(daemon.socket) as client:
         weights = {**PLAN, "n": 4096, "k": 4096, "allow_stand_in": True}
-        first = client.ok("plan", m=4096, **weights)["kernel"]
+        client.ok("plan", m=4096, **weights)
 
         def guessed():
-            names = [line.split()[2] for line in daemon.log.splitlines() if "compiled sm90" in line]
+            """B is read along n, so a kernel that is swapped for a few rows has a stand-in of its own."""
+            names = [line.split()[2] for line in daemon.log.splitlines() if "compiled retrace" in line]
             for pid in niced_children(daemon):
                 with contextlib.suppress(OSError):
                     names += Path(f"/proc/{pid}/cmdline").read_text().split("\0")
-            return [name for name in names if name.endswith("relu") and name != first]
+            names = {name for name in names if name.startswith("retrace") and name.endswith("relu")}
+            return len(names) > 1 and names
 
-        guess = wait_until(guessed, "a guess")[0]
-        assert client.ok("plan", m=8, **weights)["kernel"] == guess
+        guesses = wait_until(guessed, "guesses")
+        assert client.ok("plan", m=8, **weights)["kernel"] in guesses
 
 
 SOURCE = """

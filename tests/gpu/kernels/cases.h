@@ -67,7 +67,7 @@ void cases_add_merges(struct case_list *list, struct test_case test, struct step
 typedef void suite_builder(struct case_list *list);
 suite_builder suite_sample, suite_common, suite_catalogue, suite_sweep;
 suite_builder suite_clusters, suite_edges, suite_sums, suite_overflow, suite_scales, suite_extremes,
-    suite_chains, suite_contention, suite_merging, suite_stand_ins, suite_forms, suite_packed;
+    suite_chains, suite_contention, suite_merging, suite_stand_ins, suite_retrace, suite_forms, suite_packed;
 
 /* Runs it. Details of a failure go to `details`. */
 gemmd_status script_run(const struct test_case *test, int patience_seconds, FILE *details);

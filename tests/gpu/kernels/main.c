@@ -21,6 +21,7 @@ static const char help[] =
     "  contention                  divided sums on two streams, and on fewer SMs than planned\n"
     "  merging                     equal bits for equal orders of summation\n"
     "  stand-ins                   the same for other tiles and stores, with every type and drawn epilogues\n"
+    "  retrace                     the same for sm90's kernels and the one that retraces them\n"
     "  forms                       each form of quantised weights, to the bit\n"
     "  packed                      their kernels on whole numbers, in chains, merged and under load\n"
     "  fixed                       all from clusters to merging\n"
@@ -53,6 +54,7 @@ static const struct {
               {"contention", suite_contention, true},
               {"merging", suite_merging, true},
               {"stand-ins", suite_stand_ins, false},
+              {"retrace", suite_retrace, false},
               {"forms", suite_forms, false},
               {"packed", suite_packed, false}};
 

@@ -1,7 +1,9 @@
 /* Kernels with one `summation` stand in for each other, so they must give the same bits, whatever their tile,
  * schedule and way of storing. Each type is tried plain, and with a drawn epilogue, output and layouts. */
+#include <math.h>
 #include <stdlib.h>
 
+#include "proto/count.h"
 #include "tests/gpu/harness/session.h"
 #include "tests/gpu/kernels/draw.h"
 
@@ -90,6 +92,80 @@ static void add_type(struct case_list *list, gemmd_type type, gemmd_precision pr
     form.operands[OPERAND_B].layout = GEMMD_COLUMN_MAJOR;
     form.precision = precision;
     add_form(list, &form);
+}
+
+static void add_retraced(struct case_list *list, struct test_case test, const struct preference *choice)
+{
+    static struct plan plan;
+    test.script = SCRIPT_SAME_ROWS;
+    test.step.choice = *choice;
+    test.second = test.step;
+    test.second.choice.retraced = true;
+    if (planner_lay_out(&test.second.problem, &session.gpu, &test.second.choice, &plan) == GEMMD_OK)
+        cases_add(list, test);
+}
+
+/* The quickest kernel for each way of dividing k, and each side that may be the narrow one. */
+static void add_retraces(struct case_list *list, struct test_case test)
+{
+    struct candidate *candidates = NULL;
+    bool tried[1 << 5] = {false};
+    const int count = runnable_candidates(&test.step.problem, &test.limits, NULL, &candidates);
+    for (int i = 0; i < count; i++) {
+        const struct kernel_spec spec = spec_of(&candidates[i]);
+        const int way = spec.swapped | (spec.split > 1) << 1 | (spec.split > 2) << 2 | spec.stream_k << 3 |
+                        (candidates[i].choice.slices > 1) << 4;
+        if (!tried[way] && spec.family->options & OPTION_CLUSTER)
+            add_retraced(list, test, &candidates[i].choice);
+        tried[way] |= (spec.family->options & OPTION_CLUSTER) != 0;
+    }
+    free(candidates);
+}
+
+static void add_retraced_form(struct case_list *list, const struct problem *form, struct contents contents)
+{
+    static const struct {
+        struct extents extents;
+        int max_sms;
+    } sizes[] = {{{24, 264, 2064, 1}, 0}, {{264, 520, 1096, 1}, 8}};
+    for (size_t i = 0; i < COUNT(sizes); i++) {
+        struct test_case test = draw_case(&list->random, form, sizes[i].extents, true);
+        test.contents = contents;
+        test.limits.max_sms = sizes[i].max_sms;
+        add_retraces(list, test);
+    }
+}
+
+/* `retrace` multiplies by another instruction, so it meets the values at which two might round differently.
+ * An f32 output shows every bit of a sum. */
+static void add_retraced_type(struct case_list *list, gemmd_type type)
+{
+    const double tiny = type == GEMMD_F16 ? 0x1p-18 : 0x1p-66; /* subnormal inputs; subnormal sums */
+    const struct contents values[] = {
+        contents_random(type),
+        {{.scale = 1, .spread = 10}, {.scale = 1, .spread = 10}, INPUTS_ANY, 0},
+        {{.scale = tiny}, {.scale = tiny}, INPUTS_ANY, 0},
+        {{.scale = 1, .rare_every = 4000, .rare = INFINITY}, {.scale = 1}, INPUTS_ANY, 0},
+        {{.kind = PATTERN_HALVES, .scale = -0.0, .first = -0.0, .second = -0.0},
+         {.kind = PATTERN_POSITIVE, .scale = 1},
+         INPUTS_ANY,
+         0}};
+    struct problem form;
+    do
+        form = draw_form(&list->random);
+    while (form.operands[OPERAND_A].type != type || !has_epilogue(&form));
+    add_retraced_form(list, &form, values[0]);
+    form = problem_make(type, 1, 1, 1);
+    form.operands[OPERAND_B].layout = GEMMD_COLUMN_MAJOR;
+    form.operands[OPERAND_D].type = GEMMD_F32;
+    for (size_t i = 0; i < COUNT(values); i++)
+        add_retraced_form(list, &form, values[i]);
+}
+
+void suite_retrace(struct case_list *list)
+{
+    add_retraced_type(list, GEMMD_F16);
+    add_retraced_type(list, GEMMD_BF16);
 }
 
 void suite_stand_ins(struct case_list *list)

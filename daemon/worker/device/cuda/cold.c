@@ -24,12 +24,18 @@ static void find_cover(uv_work_t *work)
     stand_ins_cover(&guessing->problem, &guessing->gpu, &guessing->cover);
 }
 
+static void guess_kernel(const char *name)
+{
+    if (kernels_speculative() < GUESSES_MAX && !worker.draining)
+        kernels_guess(name);
+}
+
 static void ask_for_cover(uv_work_t *work, int status)
 {
     (void)status;
     struct guessing *guessing = CONTAINER_OF(work, struct guessing, work);
-    for (int i = 0; i < guessing->cover.count && kernels_speculative() < GUESSES_MAX && !worker.draining; i++)
-        kernels_guess(guessing->cover.names[i]);
+    for (int i = 0; i < guessing->cover.count; i++)
+        guess_kernel(guessing->cover.names[i]);
     free(guessing);
     guessings--;
 }
@@ -50,6 +56,15 @@ static void guess(const struct problem *problem, const struct gpu *gpu)
     *remembered = hash;
     guessings++;
     uv_queue_work(worker.loop, &guessing->work, find_cover, ask_for_cover);
+}
+
+/* Ahead of the cover, which takes a while to work out. Whichever plan is loaded first ends the wait. */
+static void guess_retrace(const struct problem *problem, const struct gpu *gpu, const struct best_plan *best)
+{
+    static struct plan plan;
+    if (stand_in_retrace(problem, gpu, best, &plan))
+        for (uint32_t index = 0; index < plan.launch_count; index++)
+            guess_kernel(plan.launches[index].kernel);
 }
 
 static bool is_uncached(const struct plan *plan, struct kernel *const *kernels)
@@ -117,14 +132,17 @@ gemmd_status cold_require(const struct problem *problem, const struct gpu *gpu,
         return kernels_require_all(&best->plan, request, false, kernels);
     const bool has_stand_in =
         allow_stand_in && can_use_stand_in(&best->plan) && find_stand_in(problem, gpu, best, &stand_in);
-    const gemmd_status status = kernels_require_all(&best->plan, request, has_stand_in, kernels);
+    gemmd_status status = kernels_require_all(&best->plan, request, has_stand_in, kernels);
     /* A kernel in the cache arrives within milliseconds, so a warm node never uses stand-ins. */
     if (status != STATUS_PENDING || !is_uncached(&best->plan, kernels))
         return status;
     if (!problem->symmetry)
         guess(problem, gpu);
-    if (!has_stand_in)
-        return STATUS_PENDING;
-    *ready = &stand_in;
-    return kernels_require_all(&stand_in, request, false, kernels);
+    if (has_stand_in) {
+        *ready = &stand_in;
+        status = kernels_require_all(&stand_in, request, false, kernels);
+    }
+    if (status == STATUS_PENDING && allow_stand_in && !preference->compile_later)
+        guess_retrace(problem, gpu, best);
+    return status;
 }
