@@ -84,6 +84,16 @@ def test_many_experts_and_many_tokens():
     layers.check_experts(ON_GPU, 1, BF16, "swiglu", 1024, 8, 20000, 64, 32)
 
 
+@pytest.mark.parametrize("tokens", [3, 900])
+def test_rows_give_the_same_bits_whether_they_are_gathered_or_copied(tokens):
+    x, *others = (put(own) for own in layers.draw_experts(1, BF16, 4, 2, tokens, 264, 128)[:-1])
+    wanted = gemmd.experts(x, *others)
+    for start in (8, 1):
+        rows = torch.full((tokens, 400), torch.nan, dtype=x.dtype, device=x.device)[:, start : start + 264]
+        assert torch.equal(gemmd.experts(rows.copy_(x), *others), wanted)
+    assert "gather" not in gemmd.last_report().kernel
+
+
 def test_a_layer_gives_the_same_bits_in_every_run():
     *arrays, _ = layers.draw_experts(1, BF16, 16, 4, 3000, 256, 128)
     tensors = [put(own) for own in arrays]

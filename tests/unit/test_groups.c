@@ -156,11 +156,52 @@ static void every_layer_has_a_valid_plan_on_every_gpu(void **state)
     }
 }
 
+/* The gradient of 5 rows of 32 values and their weights; or the sums of 5 tokens' 2 rows of 40. */
+static struct problem pass_of(enum op_id op)
+{
+    struct problem problem = {.op = op, .m = 5, .n = 32, .k = 40, .batch = 1, .alpha = {1, 0}};
+    problem.gate = op == OP_COMBINE ? GEMMD_GATE_NONE : GEMMD_GEGLU;
+    problem.top_k = op == OP_COMBINE ? 2 : 0;
+    for (enum operand_id id = 0; id < OPERAND_COUNT; id++)
+        if (operand_info(&problem, id)->role != ROLE_NONE)
+            problem.operands[id] =
+                (struct operand){.type = id == OPERAND_INDEX ? GEMMD_S32 : GEMMD_BF16, .alignment = 16};
+    return problem;
+}
+
+static void a_pass_is_one_launch_and_refuses_what_its_kernel_would_overrun(void **state)
+{
+    (void)state;
+    static struct plan plan;
+    const struct gpu gpu = any_gpu();
+    for (enum op_id op = OP_GATE_PASS; op <= OP_COMBINE; op++) {
+        struct problem good = pass_of(op), bad[] = {good, good, good, good, good, good};
+        require_ok(problem_validate(&good));
+        require_ok(layers_lay_out(&good, &gpu, &(struct preference){0}, &plan));
+        require_ok(plan_validate(&plan, &good));
+        require(plan.launch_count == 1 && plan.alignment[OPERAND_A] == 16);
+        bad[0].n = 30;
+        bad[1].operands[OPERAND_A].ld = 36;
+        bad[2].operands[OPERAND_A].alignment = 8;
+        bad[3].operands[OPERAND_WEIGHT].type = GEMMD_F16;
+        bad[4].operands[OPERAND_BIAS].type = GEMMD_BF16;
+        if (op == OP_COMBINE)
+            bad[5].operands[OPERAND_INDEX].ld = 3;
+        else if (op == OP_GATE_GRADIENT)
+            bad[5].k = 32;
+        else
+            bad[5].gate = GEMMD_GATE_NONE;
+        for (size_t i = 0; i < sizeof bad / sizeof *bad; i++)
+            require(problem_validate(&bad[i]) == GEMMD_ERROR_INVALID);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_row_of_every_group_meets_every_tile_of_weights_once),
         cmocka_unit_test(windows_give_each_k_of_a_group_once_and_zeros_for_the_rest),
+        cmocka_unit_test(a_pass_is_one_launch_and_refuses_what_its_kernel_would_overrun),
         cmocka_unit_test(every_layer_has_a_valid_plan_on_every_gpu)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

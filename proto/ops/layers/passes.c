@@ -17,8 +17,9 @@ static gemmd_status check_operand(const struct op *op, const struct problem *pro
     const struct operand_info *info = &op->operands[id];
     const struct operand *operand = &problem->operands[id];
     if (info->role == ROLE_NONE)
-        return problem_has(problem, id) ? FAIL(GEMMD_ERROR_INVALID, "%s takes no such operand", op->name)
-                                        : GEMMD_OK;
+        return problem_has(problem, id)
+                   ? FAIL(GEMMD_ERROR_INVALID, "%s was given an operand that it does not take", op->name)
+                   : GEMMD_OK;
     if (!problem_has(problem, id))
         return id == OPERAND_WEIGHT ? GEMMD_OK
                                     : FAIL(GEMMD_ERROR_INVALID, "%s needs %s", op->name, info->name);

@@ -175,7 +175,12 @@ def test_a_gate_on_tensors(on_cpu):
     import torch
 
     (weight, values), x = whole_layer(72, 200), whole_numbers(3, 200)
-    gate, up = torch.from_numpy(x @ values.T).half().chunk(2, -1)
-    assert torch.equal(
-        gemmd.linear(torch.from_numpy(x), weight, activation="swiglu"), torch.nn.functional.silu(gate) * up
-    )
+    x, (gate, up) = torch.from_numpy(x), torch.from_numpy(x @ values.T).chunk(2, -1)
+
+    def gated(x):
+        return gemmd.linear(x, weight, activation="swiglu")
+
+    fused = torch.nn.functional.silu(gate.double()) * up
+    for function in (gated, torch.compile(gated, backend="aot_eager", fullgraph=True)):
+        torch.testing.assert_close(function(x), fused.half())
+    assert torch.equal(gated(x.requires_grad_()), torch.nn.functional.silu(gate.half()) * up.half())

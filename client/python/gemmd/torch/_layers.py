@@ -105,9 +105,9 @@ def _fake_grouped(a: Any, b: Any, offsets: Any, bias: Any, dtype: Any, form: Any
 
 _gated = _define(
     "gated_linear",
-    "Tensor x, Tensor weight, Tensor? bias, str activation",
+    "Tensor x, Tensor weight, Tensor? bias, str activation, int[]? form",
     _layers.gated,
-    lambda x, weight, *_: x.new_empty(_layers.gated_shape(tuple(x.shape), tuple(weight.shape))),
+    lambda x, weight, _, __, form: x.new_empty(_layers.gated_shape(tuple(x.shape), _shape(weight, form))),
 )
 _grouped = _define(
     "grouped_matmul",
@@ -234,7 +234,8 @@ class _Collect(torch.autograd.Function):  # type: ignore[misc]
         ctx.save_for_backward(tokens, places)
         if _has_passes(rows, rows.shape[1]) and places.shape[1] <= _layers.GROUPS_MAX:
             return _compute(_layers.combine, _packed(rows), places, None)
-        return rows.index_select(0, places.flatten()).unflatten(0, places.shape).sum(1, dtype=rows.dtype)
+        chosen = rows.index_select(0, places.flatten())
+        return chosen.view(*places.shape, rows.shape[1]).sum(1, dtype=rows.dtype)
 
     @staticmethod
     def backward(ctx: Any, grad: Any) -> Any:
@@ -309,9 +310,18 @@ def split(weight: Any) -> tuple[Any, tuple[int, ...] | None]:
 
 def gated(x: Any, weight: Any, bias: Any, activation: str) -> Any:
     if not _wants_gradient(x, weight, bias):
-        return _call(_gated, _layers.gated, *autocast(x, weight), bias, activation)
+        return _call(_gated, _layers.gated, *autocast(x, weight), bias, activation, None)
     _layers.gated_shape(tuple(x.shape), tuple(weight.shape))
     return _gate(_dispatch.matmul(x, weight.T, (None, bias, None, None), None, PLAIN), None, activation)
+
+
+def quantized_gated(x: Any, weight: Any, bias: Any, activation: str, product: Callable[[], Any]) -> Any:
+    """`product` gives the values before the gate, for a gradient or for a weight whose inputs were sorted."""
+    _layers.gated_shape(tuple(x.shape), weight.shape)
+    if weight._order is not None or _wants_gradient(x, bias):
+        return _gate(product(), None, activation)
+    data, form = split(weight)
+    return _call(_gated, _layers.gated, *autocast(x), data, bias, activation, form)
 
 
 def grouped(a: Any, b: Any, offsets: Any, bias: Any, out_dtype: Any, form: Any = None) -> Any:

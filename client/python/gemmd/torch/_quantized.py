@@ -8,13 +8,13 @@ from typing import Any
 import torch
 
 from .._errors import BadTypeError, BadValueError
-from .._layers import GATES, gated_shape
+from .._layers import GATES
 from .._product import Settings
 from .._types import packed_type
 from ._dequantize import dequantize
 from ._dispatch import can_skip_dispatcher
 from ._eager import multiply
-from ._layers import apply_gate, autocast
+from ._layers import autocast, quantized_gated
 from ._operand import as_tensor, refuse_forward_mode
 from ._operator import activation_backward
 
@@ -80,12 +80,11 @@ def linear(
 
 
 def linear_by(x: Any, weight: Any, bias: Any, activation: str | None) -> Any:
-    """gemmd.linear. PyTorch applies a gate, so that it has a gradient."""
+    """gemmd.linear."""
     parts = as_tensor(weight._data), as_tensor(weight._order), (weight._code, *weight.shape), bias
     if activation not in GATES:
         return linear(x, *parts, activation)
-    gated_shape(tuple(x.shape), weight.shape)
-    return apply_gate(linear(x, *parts, None), activation)
+    return quantized_gated(x, weight, bias, activation, lambda: linear(x, *parts, None))
 
 
 def _check_forms(module: Any, state: Any, prefix: str, *_: Any) -> None:
