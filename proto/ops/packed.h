@@ -2,8 +2,8 @@
  * it once, with no requantising, and every kernel reads it.
  *
  * A weight's value is fmaf(scale, number, offset) in f32, where the number comes from its code, and the
- * offset is 0 if the form has none. A product rounds that value to the activations' type, so it multiplies by
- * exactly the matrix that dequantising to that type gives.
+ * offset is 0 if the form has none. A product multiplies by that value, or by exactly what dequantising to
+ * the activations' type makes of it.
  *
  * The weight is cut into blocks of 64 rows by 128 inputs. A block holds its codes and then all that is needed
  * to decode them, so a scale that spans several blocks is repeated in each. The blocks of 64 rows, a panel,
