@@ -143,12 +143,16 @@ static void every_layer_has_a_valid_plan_on_every_gpu(void **state)
         packs = gpu.features & FEATURE_MMA && one_in(4);
         struct problem problem = random_layer();
         const struct preference wanted = {.max_sms = any_max_sms(&gpu)};
+        const bool strict = dtype_is_packed(problem.operands[OPERAND_B].type) && one_in(2);
+        problem.precision = strict ? GEMMD_PRECISION_STRICT : GEMMD_PRECISION_DEFAULT;
         snprintf(subject, sizeof subject, "round %d, %s", round, problem_op(&problem)->name);
         require_ok(problem_validate(&problem));
         require_ok(layers_lay_out(&problem, &gpu, &wanted, &plan));
         require_ok(plan_validate(&plan, &problem));
-        for (uint32_t i = 0; i < plan.launch_count; i++)
+        for (uint32_t i = 0; i < plan.launch_count; i++) {
             require_ok(kernel_fits(plan.launches[i].kernel, &gpu));
+            require(!strict || !strstr(plan.launches[i].kernel, "_widen"));
+        }
         for (enum operand_id id = 0; id < OPERAND_COUNT; id++) {
             require((plan.alignment[id] != 0) == problem_uses(&problem, id));
             require((int)plan.alignment[id] <= problem.operands[id].alignment);

@@ -254,7 +254,7 @@ def gate(values: Operand, weight: Operand | None, activation: str) -> Layer:
 
 
 def gate_gradient(values: Operand, weight: Operand | None, gradient: Operand, activation: str) -> Layer:
-    """The weight's gradient follows the values'. It gets 128 bytes, so that rows still start on L2's lines."""
+    """The weight's gradient follows the values'. It gets 128 bytes, to keep rows on L2's lines."""
     m, n = values.view.shape
     k = n if weight is None else n + 128 // values.itemsize
     layer = _pass_with_gate(_GATE_GRADIENT, values, weight, activation, k)

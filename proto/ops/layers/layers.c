@@ -65,7 +65,9 @@ static gemmd_status validate_layer(const struct op *op, struct problem *problem)
                     op == &experts_op ? "experts" : "groups", GEMMD_GROUPS_MAX);
     if (problem->k == 0 && problem->grouping != GEMMD_GROUP_K)
         return FAIL(GEMMD_ERROR_INVALID, "k is 0, and %s needs at least 1", op->name);
-    if (input != GEMMD_F32)
+    const bool packed = dtype_is_packed(problem->operands[OPERAND_B].type) ||
+                        dtype_is_packed(problem->operands[OPERAND_DOWN].type);
+    if (input != GEMMD_F32 && !(packed && problem->precision == GEMMD_PRECISION_STRICT))
         problem->precision = GEMMD_PRECISION_DEFAULT;
     for (int id = 0; id < OPERAND_COUNT; id++) {
         if (!problem_has(problem, id) && (id == OPERAND_B || id == OPERAND_D))

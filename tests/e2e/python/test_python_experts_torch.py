@@ -37,7 +37,7 @@ def test_gradients_of_each_grouped_form(device, shapes):
 
 @pytest.mark.parametrize(("activation", "bias"), list(zip(layers.GATES, [False, True] * 2, strict=True)))
 def test_gradients_are_those_of_the_fused_calls(device, activation, bias):
-    """On a GPU, rows of whole 16 bytes take libgemmd's passes, which have no second derivative of their own."""
+    """On a GPU, rows of whole 16 bytes take libgemmd's passes, which have no derivative of their own."""
     index = torch.tensor([[0, 2], [2, 2], [3, 0], [9, 9]])
 
     def layer(x, gate_up, down, weight, first=None, second=None):
