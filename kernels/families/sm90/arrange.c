@@ -9,6 +9,9 @@
 
 /* Stream-K cuts a tile into another part only if that saves more steps than adding the part takes. */
 enum { STEPS_TO_ADD_A_PART = 3, PARTS_MAX = 16 };
+/* If another stream holds some SMs, the last units start only as others end, and nobody can take over their
+ * shares. So they get none in a product that is too long to miss them. */
+enum { LONG_WAVES = 8, UNITS_PER_SPARED = 16 };
 /* Loads that keep memory busy between two launches, in lines for each block. The longer blocks run, the
  * further apart they end, and so the more they prefetch. Much more than this delays their first loads. */
 enum { PREFETCHED_LINES_MIN = 192, PREFETCHED_LINES_MAX = 512, LINES_PER_PREFETCHED = 14, EARLY_LINES = 128 };
@@ -36,9 +39,11 @@ static void share_tiles(struct schedule *s, int64_t capacity)
         shared = 0;
     while (parts * (parts + 1) * STEPS_TO_ADD_A_PART < s->steps && parts < PARTS_MAX)
         parts++;
-    const bool even = shared > 0 && capacity / shared >= 2;
+    const int64_t spared = s->tiles >= LONG_WAVES * capacity ? capacity / UNITS_PER_SPARED : 0,
+                  sharers = larger(shared, capacity - spared);
+    const bool even = shared > 0 && sharers / shared >= 2;
     s->shared_tiles = (unsigned)shared;
-    s->sharing_units = (unsigned)smaller(shared * parts, even ? capacity / shared * shared : capacity);
+    s->sharing_units = (unsigned)smaller(shared * parts, even ? sharers / shared * shared : sharers);
     s->units = s->tiles > shared ? (unsigned)smaller(capacity, s->tiles) : s->sharing_units;
 }
 
