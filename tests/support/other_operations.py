@@ -12,6 +12,7 @@ import numpy as np
 
 from support import ROOT
 from support.dtypes import NAMES
+from support.products import Product, Request
 from support.raw import frame, product
 from support.service import Client, RefusedError
 
@@ -76,6 +77,7 @@ class OtherOperations(threading.Thread):
         self.stopping, self.error = threading.Event(), None
         self.rounds = [self.names, self.failed_writes, self.plans, self.reports, self.upkeep, self.factorise]
         self.rounds += [self.streams, self.layers, self.triangle, self.quantised]
+        self.rounds += [self.merged] if "gpu" in devices else []
         self.finished, self.failures = collections.Counter(), collections.Counter()
         with contextlib.closing(sqlite3.connect(daemon.folder / "imported.db")) as db:
             db.executescript((ROOT / "tests/data/cache-schema-1.sql").read_text())
@@ -158,6 +160,18 @@ class OtherOperations(threading.Thread):
             assert message["status"] != "ok"
             client.call("gemm", **fields)
         assert np.array_equal(d, a @ b)
+
+    def merged(self, client, _):
+        """Products on one weight matrix, whose rows `shuttle` moves from and to a pinned region."""
+        b = self.whole_numbers(64, 64)
+        resident = {"b": client.put(b, "column")}
+        client.call("kernel", name="shuttle")
+        client.pin_from_now()
+        products = [Product(a=self.whole_numbers(1, 64), b=b) for _ in range(6)]
+        requests = [Request(client, each, "region", resident=resident) for each in products]
+        for _ in range(20):
+            for request in [request.send() for request in requests]:
+                request.product.check(request.receive())
 
     def layers(self, client, _):
         """With gate and up of 32, SwiGLU is 32 * 32 to the precision of f16."""

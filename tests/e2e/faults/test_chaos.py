@@ -3,9 +3,9 @@
 One more client makes every other request of the protocol. GEMMD_FAULTS=200 gives the long form, and
 GEMMD_SEED another sequence.
 
-On a GPU nearly all the time goes in waiting for new workers' contexts. So the long form deals the faults among
-which the supervisor is killed to several daemons, each with all of those clients and checks, side by side.
-Nothing in a process outlives those faults anyway. The rest, which would show a leak, all go to one daemon.
+On a GPU nearly all the time goes in waiting for new workers' contexts. So the long form deals the faults
+among which the supervisor is killed to several daemons, each with all of those clients and checks, side by
+side. No process outlives those faults anyway. The rest, which would show a leak, all go to one daemon.
 """
 
 import collections
