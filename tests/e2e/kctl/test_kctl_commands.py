@@ -8,9 +8,11 @@ import shlex
 import sqlite3
 import tempfile
 
+import numpy as np
 import pytest
 
 from support import BUILD, ROOT, is_alive, require_program, run
+from support.checkpoints import save_sharded
 from support.daemon import kctl, kctl_json
 
 COMMANDS = (
@@ -135,6 +137,11 @@ def on_a_terminal(daemon, *words):
         while chunk := terminal.read(4096):
             shown += chunk
     return shown.decode()
+
+
+def test_loading_a_model_shows_its_progress(start_daemon, tmp_path):
+    index = save_sharded(tmp_path / "model", *({name: np.ones((512, 512), np.float32)} for name in "ab"))
+    assert re.search(r"\[#+ +\] 1/2 MiB", on_a_terminal(start_daemon(), "tensor", "load", "m", index.parent))
 
 
 def test_compiling_ahead_and_looking_after_the_cache(start_daemon):
