@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/families/table.h"
 #include "kernels/plan/arrange.h"
 #include "proto/dtype.h"
 
@@ -19,6 +20,19 @@ struct conditions {
     int memory_gbs;
     bool wgmma, constant_b;
 };
+
+/* A survey has the epilogue only in the kernel's name. A sliced kernel's has none. */
+static void take_epilogue(struct problem *problem, const char *kernel)
+{
+    struct kernel_spec spec;
+    if (spec_parse(kernel, &spec) != GEMMD_OK)
+        return;
+    problem->operands[OPERAND_C] = (struct operand){.type = spec.c_type, .alignment = 256};
+    problem->operands[OPERAND_C].batch_stride = problem->m * problem->n;
+    problem->operands[OPERAND_BIAS] = (struct operand){.type = spec.bias_type, .alignment = 256};
+    problem->beta[0] = spec.c_type != 0;
+    problem->activation = spec.activation;
+}
 
 /* `extents` are m, n, k and batch; `layouts` is like "rc"; `settings` are slices, raster and swizzle. False
  * if the planner no longer takes the candidate. */
@@ -44,6 +58,7 @@ bool estimates_add(const char *type, const char *layouts, const int64_t *extents
     problem->operands[OPERAND_B].batch_stride = packed ? 0 : problem->k * problem->n;
     problem->operands[OPERAND_D].batch_stride = problem->m * problem->n;
     problem->operands[OPERAND_B].constant = conditions->constant_b;
+    take_epilogue(problem, kernel);
     struct preference choice = {.slices = settings[0], .raster = settings[1], .swizzle = settings[2]};
     strncpy(choice.kernel, kernel, KERNEL_NAME_MAX - 1);
     entry->gpu = gpu_nominal(90, FEATURE_MMA_F16 | FEATURE_MMA | (conditions->wgmma ? FEATURE_WGMMA : 0));
