@@ -72,6 +72,13 @@ def test_a_stand_in_serves_until_the_best_kernel_is_compiled(daemon, compiler):
         assert [kernel_of_product(client, shape) for shape in (FIRST, SECOND)] == [first, best["kernel"]]
 
 
+def test_a_plan_that_allows_no_stand_in_gets_none_by_compiling_later(start_daemon):
+    with Raw(start_daemon(gpus="9.0").socket) as client:
+        later = plan(client, SECOND, compile_later=True, allow_stand_in=True)
+        assert later["stand_in"] and later["kernel"].startswith("portable")
+        assert plan(client, FIRST, compile_later=True, kernel_wait_ms=20)["status"] == "not_ready"
+
+
 def test_a_miss_prepares_other_sizes(start_daemon):
     daemon = start_daemon("--set", "warm=on", gpus="9.0", config="log_level = debug\ncompile_jobs = 2")
     with Raw(daemon.socket) as client:

@@ -126,7 +126,7 @@ gemmd_status cold_require(const struct problem *problem, const struct gpu *gpu,
     static struct plan stand_in;
     const struct preference *preference = request->preference;
     *ready = &best->plan;
-    if (preference->compile_later)
+    if (preference->compile_later && allow_stand_in)
         return require_or_portable(problem, gpu, request, best, ready, kernels);
     if (!worker.setup.settings.warm || request->background || preference->kernel[0] || problem->op != OP_GEMM)
         return kernels_require_all(&best->plan, request, false, kernels);
@@ -136,13 +136,13 @@ gemmd_status cold_require(const struct problem *problem, const struct gpu *gpu,
     /* A kernel in the cache arrives within milliseconds, so a warm node never uses stand-ins. */
     if (status != STATUS_PENDING || !is_uncached(&best->plan, kernels))
         return status;
-    if (!problem->symmetry)
+    if (!preference->compile_later && !problem->symmetry)
         guess(problem, gpu);
     if (has_stand_in) {
         *ready = &stand_in;
         status = kernels_require_all(&stand_in, request, false, kernels);
     }
-    if (status == STATUS_PENDING && allow_stand_in && !preference->compile_later)
+    if (status == STATUS_PENDING && allow_stand_in)
         guess_retrace(problem, gpu, best);
     return status;
 }

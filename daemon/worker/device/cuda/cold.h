@@ -4,7 +4,8 @@
  * anybody waits for. With no stand-in loaded it waits for one that is already on its way, or else for the
  * best. A miss also starts guesses: the few kernels that can serve the same kind of product at other sizes.
  *
- * A request with `compile_later` takes the portable kernel instead, whatever `warm` says. */
+ * A request with `compile_later` that allows stand-ins takes the portable kernel instead, whatever `warm`
+ * says. */
 #pragma once
 
 #include "daemon/worker/device/cuda/kernels.h"

@@ -4,6 +4,8 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "daemon/worker/device/pool.h"
+
 /* Making a graph costs as much as some tens of launches, so a key must first be seen that often. */
 enum { SLOTS = 256, SIGHTINGS_TO_CAPTURE = 64 };
 
@@ -55,7 +57,9 @@ gemmd_status graphs_launch(CUstream stream, const void *key, size_t key_bytes,
         empty(slot);
         memcpy(slot->key, key, key_bytes);
     }
-    if (slot->sightings < SIGHTINGS_TO_CAPTURE && ++slot->sightings == SIGHTINGS_TO_CAPTURE && !slot->graph)
+    /* A factorisation's thread may wait for the whole context, which fails while a stream is captured. */
+    const bool counts = slot->sightings < SIGHTINGS_TO_CAPTURE && (slot->graph || !pool_freeing_is_paused());
+    if (counts && ++slot->sightings == SIGHTINGS_TO_CAPTURE && !slot->graph)
         slot->graph = capture(stream, enqueue, context);
     return slot->graph ? CUDA(cuGraphLaunch, slot->graph, stream) : enqueue(context);
 }
