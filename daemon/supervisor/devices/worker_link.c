@@ -8,6 +8,8 @@
 #include "kernels/plan/stand_ins.h"
 #include "proto/count.h"
 
+enum { COMMON_KERNELS_MAX = 128 }; /* the likeliest come first */
+
 static struct link_settings settings_of(const struct config *config)
 {
     return (struct link_settings){config->limits, config->worker, (int)config->log_level, config->warm};
@@ -145,12 +147,50 @@ void worker_link_cubin(struct device *device, const struct link_wanted *wanted)
     builds_order(device->all->builds, &order);
 }
 
-static void warm_kernel(const char *name, void *context)
+struct common_kernels {
+    uv_work_t work;
+    struct device *device;
+    struct gpu gpu;
+    size_t count;
+    char names[COMMON_KERNELS_MAX][KERNEL_NAME_MAX];
+};
+
+static void keep_name(const char *name, void *context)
 {
-    struct device *device = context;
-    builds_order(
-        device->all->builds,
-        &(struct build_order){.toolchain = &device->toolchain, .kernel = name, .urgency = URGENCY_WARMING});
+    struct common_kernels *common = context;
+    if (common->count < COMMON_KERNELS_MAX)
+        snprintf(common->names[common->count++], KERNEL_NAME_MAX, "%s", name);
+}
+
+/* Off the loop, since it plans some hundreds of problems, just as the first clients are being let in. */
+static void list_common(uv_work_t *work)
+{
+    struct common_kernels *common = work->data;
+    catalogue_list(&common->gpu, CATALOGUE_COMMON, keep_name, common);
+}
+
+static void order_common(uv_work_t *work, int status)
+{
+    (void)status;
+    struct common_kernels *common = work->data;
+    struct device *device = common->device;
+    if (device->warmed == WARMED_COMMON && device->core->warming_holds)
+        device->warmed = WARMED_BLAS;
+    for (size_t i = 0; i < common->count && device->warmed == WARMED_COMMON && !device->core->stopping; i++)
+        builds_order(device->all->builds, &(struct build_order){.toolchain = &device->toolchain,
+                                                                .kernel = common->names[i],
+                                                                .urgency = URGENCY_WARMING});
+    core_changed(device->core);
+    free(common);
+}
+
+static void warm_common(struct device *device)
+{
+    struct common_kernels *common = malloc(sizeof *common);
+    if (!common)
+        return;
+    *common = (struct common_kernels){.work.data = common, .device = device, .gpu = device->gpu};
+    uv_queue_work(&device->core->loop, &common->work, list_common, order_common);
 }
 
 /* A program under `kctl exec` spends its first moments on one thread, importing and reading. The two kernels
@@ -165,6 +205,6 @@ void worker_link_warm_kernels(struct device *device)
                                                                 .kernel = stand_ins_for_blas[i],
                                                                 .urgency = URGENCY_GUESS});
     if (device->warmed != WARMED_COMMON && !held)
-        catalogue_list(&device->gpu, CATALOGUE_COMMON, warm_kernel, device);
+        warm_common(device);
     device->warmed = held && device->warmed != WARMED_COMMON ? WARMED_BLAS : WARMED_COMMON;
 }

@@ -95,7 +95,7 @@ def test_another_user_cannot_stop_the_warming_of_a_shared_daemon(serve, tmp_path
     daemon, connect = serve("--set", "warm=on", "--nvrtc", compiler.path, gpus="8.0")
     wait_until(lambda: admin(daemon, "status")["state"] == "ready")
     compiler.behave("hang")
-    wait_until(lambda: admin(daemon, "status")["compiles"]["running"], "warming")
+    wait_until(lambda: admin(daemon, "status")["compiles"]["queued"] > 2, "warming")
     answer = connect(ALICE, admin=True).call("hold_warming")
     assert admin(daemon, "status")["compiles"]["queued"] and answer["status"] == "denied"
 
