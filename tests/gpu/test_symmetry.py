@@ -22,6 +22,7 @@ TRIANGLES = [
     ("sm90_f64_cr_f64_128x128x16_1x1_s6_direct_triangle", 1),
     ("sm80_f64_rc_f64_64x64x16_s3_swap_by2_triangle", 1),
     ("simt_cf32_rc_cf32_64x64x16_t8x4_s3_by2_triangle", 1),
+    ("wide_f32_rc_f32_64x64x32_t4x8_s3_by4_triangle", 2),
     ("portable_s32_s32_64x64x16_triangle", 1),
 ]
 

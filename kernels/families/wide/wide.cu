@@ -64,7 +64,7 @@ struct Warp : WarpSums {
             const int first = (__ffs(left) - 1) / 4 * 4; // of a fragment
             left &= ~(15U << first);
             SUM parts[4] = {};
-#pragma unroll(is_complex <SUM> ? 1 : 4)
+#pragma unroll(SIZE == 4 ? 2 : 1) // more would spill
             for (u32 turn = 0; turn < 4; turn++)
 #pragma unroll
                 for (int i = 0; i < 4; i++) {
