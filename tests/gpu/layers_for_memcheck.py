@@ -43,6 +43,7 @@ def cases(capability):
 
 
 if __name__ == "__main__":
+    _driver.call("cuInit", 0)
     with ThreadPoolExecutor(16) as pool:  # so that their kernels are compiled side by side
         done = list(pool.map(lambda case: case(), cases(tuple(map(int, sys.argv[1:])))))
     print(f"{len(done)} cases passed")

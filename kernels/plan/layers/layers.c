@@ -20,8 +20,10 @@
  */
 static const double GROUPED_FUSING_MARGIN = 1.2;
 
-/* A row is copied once, but gathered again for each tile of the weights. */
-enum { GATHERING_COLUMNS_MAX = 8192 };
+/* A row is copied once, but gathered again for each tile of the weights. In races on an H200, gathering won
+ * or tied up to these many columns, and lost up to 18% beyond. It costs less where memory is the limit, with
+ * few rows for each expert. */
+enum { GATHERED_COLUMNS = 1536, GATHERED_COLUMNS_OF_FEW_ROWS = 8192, FEW_GATHERED_ROWS = 32 };
 
 /* One product, and how it will run. The arrangement points at `whole`, or at `inner` if the gate follows. */
 struct stage {
@@ -116,7 +118,8 @@ static const char *gather_rows(struct stage *stage, const struct problem *layer,
 
 static bool gathering_pays(const struct arrangement *a)
 {
-    return a->problem->n <= GATHERING_COLUMNS_MAX;
+    const bool few_rows = a->problem->m <= FEW_GATHERED_ROWS * a->problem->batch;
+    return a->problem->n <= (few_rows ? GATHERED_COLUMNS_OF_FEW_ROWS : GATHERED_COLUMNS);
 }
 
 static gemmd_status choose_first(struct stage *stage, const struct builder *layer,
@@ -153,7 +156,7 @@ static gemmd_status lay_out_experts(struct builder layer, const struct preferenc
     TRY(choose_first(&stages[0], &layer, &own[0]));
     stages[1].whole = experts_product(layer.problem, false);
     TRY(choose_stage(&stages[1], layer.gpu, &own[1]));
-    if (!wanted->slices)
+    if (stages[0].a.spec.gate) /* the loads would only delay a launch of `gate` */
         load_weights_early(&stages[1].a);
     for (int i = 0; i < ROUTE_TABLES; i++)
         tables[i] = table_reserve(&layer, &stages[i].a);
