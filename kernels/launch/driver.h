@@ -63,7 +63,6 @@
     X(cuStreamCreate, "")                    \
     X(cuStreamCreateWithPriority, "")        \
     X(cuStreamDestroy, "_v2")                \
-    X(cuStreamQuery, "")                     \
     X(cuStreamSynchronize, "")               \
     X(cuStreamBeginCapture, "_v2")           \
     X(cuStreamEndCapture, "")                \

@@ -185,23 +185,14 @@ static CUresult shuttle(const struct run *run)
     struct shuttle_params params;
     const unsigned *grid = run->launch->grid;
     ASSUME(run, run->launch->parameter_bytes == sizeof params);
-    ASSUME(run, run->launch->block[0] == SHUTTLE_THREADS);
+    ASSUME(run, run->launch->block[0] == SHUTTLE_THREADS && grid[1] <= SHUTTLE_RUNS);
     memcpy(&params, run->launch->parameters, sizeof params);
-    const struct shuttle_run *runs =
-        params.table ? memory_at(run->device, params.table, grid[1] * sizeof *runs) : params.runs;
-    ASSUME(run, runs && (params.table || grid[1] <= SHUTTLE_RUNS));
-    for (const struct shuttle_run *each = runs; each < runs + grid[1]; each++) {
+    for (const struct shuttle_run *each = params.runs; each < params.runs + grid[1]; each++) {
         void *to = memory_at(run->device, each->to, each->bytes);
         const void *from = memory_at(run->device, each->from, each->bytes);
         ASSUME(run, to && from && (each->to | each->from | each->bytes) % SHUTTLE_CHUNK == 0);
         ASSUME(run, each->bytes <= (uint64_t)grid[0] * SHUTTLE_THREADS * SHUTTLE_CHUNK);
         memcpy(to, from, each->bytes);
-    }
-    if (params.flags) {
-        const size_t blocks = (size_t)grid[0] * grid[1];
-        void *flags = memory_at(run->device, params.flags, blocks);
-        ASSUME(run, flags);
-        memset(flags, 1, blocks);
     }
     return CUDA_SUCCESS;
 }

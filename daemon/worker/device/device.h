@@ -43,14 +43,6 @@ struct prepared_plan {
     void *detail;
 };
 
-/* The small copies before and after a product, each way in one launch. */
-enum { SHUTTLE_TRIP_RUNS_MAX = 1024 };
-
-struct shuttle_trip {
-    int uploads, downloads;
-    struct shuttle_run runs[SHUTTLE_TRIP_RUNS_MAX]; /* the uploads, then the downloads */
-};
-
 /* How finely products are cut, so that no turn on the device is long. */
 struct pace {
     double panel_work;      /* as tiling_panel_work counts it */
@@ -83,15 +75,13 @@ struct device {
                             struct prepared_plan *prepared);
 
     gemmd_status (*copy)(int stream, const struct copy *copy);
+    /* Where there is `pin`: many small copies in one launch. can_shuttle asks for a missing kernel.
+     */
+    bool (*can_shuttle)(const struct plan_request *request);
+    gemmd_status (*shuttle)(int stream, bool upload, const struct shuttle_run *runs, int count);
     gemmd_status (*clear)(int stream, uint64_t address, int64_t bytes);
     gemmd_status (*run)(int stream, const struct prepared_plan *prepared, const struct problem *problem,
                         const uint64_t addresses[OPERAND_COUNT], uint64_t workspace);
-    /* Where there is `pin`: `run` between the trip's copies, on a small stream that is idle. can_shuttle asks
-     * for a missing kernel. */
-    bool (*can_shuttle)(const struct plan_request *request);
-    gemmd_status (*run_shuttled)(int stream, const struct prepared_plan *prepared,
-                                 const struct problem *problem, const uint64_t addresses[OPERAND_COUNT],
-                                 uint64_t workspace, const struct shuttle_trip *trip);
     gemmd_status (*record)(int stream, uint64_t *mark);
     /* STATUS_PENDING until the work before the record is done. Any other answer spends the mark.
      */

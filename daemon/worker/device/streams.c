@@ -147,12 +147,10 @@ gemmd_status stream_reserve_workspace(int stream, int64_t bytes)
 }
 
 gemmd_status stream_run(int stream, const struct prepared_plan *prepared, const struct problem *problem,
-                        const uint64_t addresses[OPERAND_COUNT], const struct shuttle_trip *trip)
+                        const uint64_t addresses[OPERAND_COUNT])
 {
     TRY(stream_reserve_workspace(stream, (int64_t)prepared->workspace_bytes));
-    const uint64_t workspace = streams[stream].workspace.address;
-    TRY(trip ? device->run_shuttled(stream, prepared, problem, addresses, workspace, trip)
-             : device->run(stream, prepared, problem, addresses, workspace));
+    TRY(device->run(stream, prepared, problem, addresses, streams[stream].workspace.address));
     worker.statistics.launches++;
     return GEMMD_OK;
 }

@@ -41,9 +41,9 @@ bool streams_expect_small(void);
 
 /* Grows the stream's one workspace, if need be. */
 gemmd_status stream_reserve_workspace(int stream, int64_t bytes);
-/* Queues a product, to be followed by an event. `trip` may be NULL. */
+/* Queues a product, to be followed by an event. */
 gemmd_status stream_run(int stream, const struct prepared_plan *prepared, const struct problem *problem,
-                        const uint64_t addresses[OPERAND_COUNT], const struct shuttle_trip *trip);
+                        const uint64_t addresses[OPERAND_COUNT]);
 
 /* Aborts the worker if the device has failed or hangs. */
 void streams_poll(void);

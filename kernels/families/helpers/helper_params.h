@@ -68,8 +68,6 @@ struct shuttle_run {
 };
 
 struct shuttle_params {
-    unsigned long long table; /* if not 0, pinned memory that holds the runs in place of `runs` */
-    unsigned long long flags; /* if not 0, a byte for each block, set to 1 once the host can see its copy */
     struct shuttle_run runs[SHUTTLE_RUNS];
 };
 

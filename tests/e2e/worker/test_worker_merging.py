@@ -11,7 +11,7 @@ from support import is_stopped, wait_until
 from support.fake_gpus import HANG
 from support.products import Product, Request, noisy, verify, whole
 from support.raw import device_status
-from support.service import Client, RefusedError
+from support.service import Client
 
 N, K = 256, 512
 
@@ -231,61 +231,3 @@ def test_a_result_that_is_too_large_to_write_directly_is_shuttled_through_stagin
             {"d": "inline"},
             resident={"b": client.put(product.operands["b"], "column")},
         )
-
-
-def pinned_rows(client, rng):
-    """Requests of one row each, whose operands the GPU reaches where they lie."""
-    weights = noisy(rng, "bf16", K, N)
-    resident = {"b": client.put(weights, "column")}
-    client.call("kernel", name="shuttle")
-    client.pin_from_now()
-    products = [Product(a=noisy(rng, "bf16", 1, K), b=weights) for _ in range(4)]
-    requests = [Request(client, product, "region", resident=resident) for product in products]
-    for request in requests:
-        request.product.check(request.send().receive())
-    return requests
-
-
-def test_a_replayed_launch_follows_its_requests(daemon, rng):
-    """Launches of one size are soon replayed from a graph, whichever rows and memory they have."""
-    replays = daemon.gpus and daemon.gpus.fail("cuGraphLaunch", 1, after=1 << 60)
-    with Client(daemon) as client:
-        requests = pinned_rows(client, rng)
-        rows = [request.product.operands["a"] for request in requests]
-        alone = [request.send().receive().tobytes() for request in requests]
-        merged_bursts = 0
-
-        def enough_are_merged():
-            nonlocal merged_bursts
-            order, sources = rng.permutation(len(rows)), rng.permutation(len(rows))
-            for index, source in zip(order, sources, strict=True):
-                requests[index].laid["a"].view[...] = rows[source]
-            with stopped(worker):
-                sent = [requests[index].send() for index in order]
-            assert [request.receive().tobytes() for request in sent] == [alone[each] for each in sources]
-            merged_bursts += any(request.reply["merged"] > 1 for request in requests)
-            return replays.seen >= 10 if replays else merged_bursts >= 400
-
-        (worker,) = daemon.worker_pids()
-        wait_until(enough_are_merged, "merged launches")
-    if daemon.gpus:
-        daemon.gpus.heal()
-
-
-@pytest.mark.parametrize("gpus", ["9.0", pytest.param(None, marks=pytest.mark.gpu)])
-def test_a_product_that_faults_is_not_taken_for_done_by_its_flags(start_daemon, shared_cache, rng, gpus):
-    """D is too large to be written directly, so `shuttle` follows the product, and no event does."""
-    daemon = start_daemon(gpus=gpus, devices="gpu", hooks=True, cache=shared_cache)
-    product = Product(a=whole(rng, "bf16", 72, K), b=whole(rng, "bf16", K, N))
-    with Client(daemon) as client:
-        resident = {"b": client.put(product.operands["b"], "column")}
-        client.call("kernel", name="shuttle")
-        client.pin_from_now()
-        request = Request(client, product, "region", resident=resident)
-        product.check(request.send().receive())
-        os.kill(daemon.worker_pids()[0], signal.SIGUSR1)
-        with pytest.raises(RefusedError, match=r"device: .*ILLEGAL_ADDRESS"):
-            request.send().receive()
-    if gpus:
-        assert daemon.gpus.violations()
-        daemon.gpus.forget_events()

@@ -129,7 +129,7 @@ def test_a_small_product_keeps_off_the_copy_engines_while_a_large_one_has_them(s
         requests = [
             Request(own, product, "region") for own, product in zip((client, other), products, strict=True)
         ]
-        daemon.gpus.fail("cu*Query", NOT_READY, times=1 << 60)
+        daemon.gpus.fail("cuEventQuery", NOT_READY, times=1 << 60)
         for request in requests:
             send_all(daemon, [request])
         daemon.gpus.heal()

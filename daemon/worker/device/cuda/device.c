@@ -3,15 +3,15 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/worker/device/cuda/shuttle.h"
+#include "daemon/worker/device/cuda/plan_cache.h"
 
 enum { SPARE_EVENTS_MAX = 256 };
-enum { MARK_FLAGS = 0 }; /* any other mark is an event */
 
 static CUdevice own_gpu;
 static CUstream streams[STREAMS_MAX];
 static CUevent spare_events[SPARE_EVENTS_MAX];
 static int spare_event_count;
+static CUfunction shuttle_function;
 
 #ifdef GEMMD_TEST_HOOKS
 /* After SIGUSR1, the next product writes its result to an address that is not mapped. */
@@ -60,7 +60,7 @@ static gemmd_status open_gpu(const struct link_setup *setup, int stream_count, i
     for (int stream = 0; stream < stream_count; stream++)
         TRY(CUDA(cuStreamCreateWithPriority, &streams[stream], CU_STREAM_NON_BLOCKING,
                  stream >= STREAM_SMALL ? greatest : least));
-    return shuttle_open(stream_count);
+    return GEMMD_OK;
 }
 
 static gemmd_status refuse_without_context(void)
@@ -181,14 +181,47 @@ static gemmd_status copy(int stream, const struct copy *copy)
     return CUDA(cuMemcpyDtoHAsync, copy->host, copy->address, (size_t)copy->width, streams[stream]);
 }
 
+static bool can_shuttle(const struct plan_request *request)
+{
+    struct kernel *kernel;
+    if (kernels_require(KERNEL_SHUTTLE, &(struct plan_request){.uid = request->uid, .background = true},
+                        &kernel) != GEMMD_OK)
+        return false;
+    shuttle_function = kernel->loaded.function;
+    return true;
+}
+
+static gemmd_status shuttle(int stream, bool upload, const struct shuttle_run *runs, int count)
+{
+    static struct plan plan = {.launch_count = 1,
+                               .launches = {{KERNEL_SHUTTLE,
+                                             {1, 1, 1},
+                                             {SHUTTLE_THREADS, 1, 1},
+                                             .cluster = 1,
+                                             .parameter_bytes = sizeof(struct shuttle_params)}}};
+    struct plan_launch *launch = &plan.launches[0];
+    launch->dependent = !upload && worker.setup.gpu.target_sm >= 90;
+    for (; count > 0; count -= SHUTTLE_RUNS, runs += SHUTTLE_RUNS) {
+        unsigned long long longest = 0;
+        launch->grid[1] = (uint32_t)MIN(count, SHUTTLE_RUNS);
+        for (uint32_t index = 0; index < launch->grid[1]; index++)
+            longest = MAX(longest, runs[index].bytes);
+        launch->grid[0] = (uint32_t)howmany(longest, (uint64_t)SHUTTLE_THREADS * SHUTTLE_CHUNK);
+        memcpy(launch->parameters, runs, launch->grid[1] * sizeof *runs);
+        TRY(launch_plan(&plan, &shuttle_function, &(struct launch_arguments){0}, streams[stream]));
+    }
+    return GEMMD_OK;
+}
+
 static gemmd_status clear(int stream, uint64_t address, int64_t bytes)
 {
     return CUDA(cuMemsetD8Async, address, 0, (size_t)bytes, streams[stream]);
 }
 
-static struct launch_arguments arguments_of(const struct problem *problem,
-                                            const uint64_t addresses[OPERAND_COUNT], uint64_t workspace)
+static gemmd_status run(int stream, const struct prepared_plan *prepared, const struct problem *problem,
+                        const uint64_t addresses[OPERAND_COUNT], uint64_t workspace)
 {
+    const struct loaded_plan *loaded = prepared->detail;
     struct launch_arguments arguments = {
         .workspace = workspace,
         .scalars = {problem->alpha[0], problem->alpha[1], problem->beta[0], problem->beta[1]}};
@@ -198,30 +231,11 @@ static struct launch_arguments arguments_of(const struct problem *problem,
     if (sabotaged)
         arguments.operands[OPERAND_D] = PLAN_WORKSPACE_ALIGNMENT;
 #endif
-    return arguments;
-}
-
-static gemmd_status run(int stream, const struct prepared_plan *prepared, const struct problem *problem,
-                        const uint64_t addresses[OPERAND_COUNT], uint64_t workspace)
-{
-    const struct loaded_plan *loaded = prepared->detail;
-    const struct launch_arguments arguments = arguments_of(problem, addresses, workspace);
     return launch_plan(loaded->plan, loaded->functions, &arguments, streams[stream]);
-}
-
-static gemmd_status run_shuttled(int stream, const struct prepared_plan *prepared,
-                                 const struct problem *problem, const uint64_t addresses[OPERAND_COUNT],
-                                 uint64_t workspace, const struct shuttle_trip *trip)
-{
-    const struct launch_arguments arguments = arguments_of(problem, addresses, workspace);
-    return shuttle_launch(stream, streams[stream], prepared->detail, &arguments, trip);
 }
 
 static gemmd_status record(int stream, uint64_t *mark)
 {
-    *mark = MARK_FLAGS;
-    if (shuttle_take_flags(stream))
-        return GEMMD_OK;
     CUevent event;
     if (spare_event_count)
         event = spare_events[--spare_event_count];
@@ -233,8 +247,7 @@ static gemmd_status record(int stream, uint64_t *mark)
 
 static gemmd_status query(int stream, uint64_t mark)
 {
-    if (mark == MARK_FLAGS)
-        return shuttle_query(stream, streams[stream]);
+    (void)stream;
     CUevent event = (CUevent)(uintptr_t)mark;
     const CUresult result = CUDA_RAW(cuEventQuery, event);
     if (result == CUDA_ERROR_NOT_READY)
@@ -259,8 +272,8 @@ const struct device cuda_device = {.is_gpu = true,
                                    .unpin = unpin,
                                    .prepare = plan_cache_prepare,
                                    .copy = copy,
-                                   .can_shuttle = shuttle_is_loaded,
-                                   .run_shuttled = run_shuttled,
+                                   .can_shuttle = can_shuttle,
+                                   .shuttle = shuttle,
                                    .clear = clear,
                                    .run = run,
                                    .record = record,

@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/worker/device/cuda/graphs.h"
-
 /* A kernel takes a few hundred kilobytes of each memory. The catalogue, with its epilogues, has no end in
  * practice, but real users need some dozens. */
 enum { KERNELS_KEPT = 1024, KERNELS_MAX = 4096 };
@@ -302,7 +300,6 @@ bool kernels_shed(void)
 {
     if (count <= KERNELS_KEPT || awaited)
         return false;
-    graphs_forget();
     tdestroy(tree, destroy);
     tree = NULL;
     TAILQ_INIT(&failed);

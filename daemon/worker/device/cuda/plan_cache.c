@@ -30,7 +30,7 @@ struct remembered {
 };
 
 /* Apart from the entries, whose pages are touched only once they are used. 0 is an empty way. */
-static uint64_t hashes[SETS][WAYS], used_at[SETS][WAYS], uses, serials;
+static uint64_t hashes[SETS][WAYS], used_at[SETS][WAYS], uses;
 static struct remembered entries[SETS][WAYS];
 static void *tunings; /* of struct link_tuning, which starts with its key */
 
@@ -181,7 +181,6 @@ gemmd_status plan_cache_prepare(const struct problem *problem, const struct plan
                          entry->kernels));
         for (uint32_t index = 0; index < entry->detail.plan->launch_count; index++)
             entry->detail.functions[index] = entry->kernels[index]->loaded.function;
-        entry->detail.serial = ++serials;
         entry->loaded = entry->detail.plan == &entry->best.plan;
     }
     const struct plan *plan = entry->detail.plan;

@@ -8,7 +8,6 @@
 struct loaded_plan {
     const struct plan *plan;
     CUfunction functions[PLAN_LAUNCHES_MAX];
-    uint64_t serial; /* new whenever the rest may have changed, and never given again */
 };
 
 gemmd_status plan_cache_prepare(const struct problem *problem, const struct plan_request *request,

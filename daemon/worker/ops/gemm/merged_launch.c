@@ -5,7 +5,10 @@
 /* A kernel writes this much across the bus sooner than a copy starts. */
 enum { DIRECT_OUTPUT_BYTES_MAX = 32 << 10 };
 
-_Static_assert(MERGE_JOBS_MAX *OPERAND_COUNT <= SHUTTLE_TRIP_RUNS_MAX, "a run for each operand of each job");
+struct runs {
+    struct shuttle_run runs[MERGE_JOBS_MAX * OPERAND_COUNT];
+    int count;
+};
 
 static void lay_out_operand(struct merged_launch *merged, enum operand_id id)
 {
@@ -57,10 +60,9 @@ static bool is_one_run(const struct strided_bytes *shape, int64_t bytes)
            (shape->planes == 1 || shape->plane_pitch == shape->width * shape->lines);
 }
 
-/* Writes a run for each job's share of the operand, and counts them. 0 if the device cannot reach one of them
- * as it lies. */
-static int direct_runs(const struct merged_launch *merged, const struct stream_buffer *buffer,
-                       enum operand_id id, struct shuttle_run *runs)
+/* Adds a run for each job's share of the operand, unless the device cannot reach one of them as it lies. */
+static bool add_shuttle_runs(const struct merged_launch *merged, const struct stream_buffer *buffer,
+                             enum operand_id id, struct runs *runs)
 {
     const int count = contributors(merged, id);
     int64_t row = 0;
@@ -68,7 +70,7 @@ static int direct_runs(const struct merged_launch *merged, const struct stream_b
         const struct job *job = merged->jobs[index];
         const struct binding *binding = &job->bindings[id];
         if (!binding->region || binding->region->pinning != PINNED)
-            return 0;
+            return false;
         const struct strided_bytes host =
             operand_strided(&call_of(job)->problem.operands[id], call_of(job)->problem.batch);
         const struct strided_bytes on_device = buffer_strided(merged, job, id, row);
@@ -76,18 +78,19 @@ static int direct_runs(const struct merged_launch *merged, const struct stream_b
         const uint64_t ours = buffer->memory + (uint64_t)on_device.offset, bytes = (uint64_t)binding->bytes;
         if (!is_one_run(&host, binding->bytes) || !is_one_run(&on_device, binding->bytes) ||
             (theirs | ours | bytes) % SHUTTLE_CHUNK)
-            return 0;
-        runs[index] = id == OPERAND_D ? (struct shuttle_run){theirs, ours, bytes}
-                                      : (struct shuttle_run){ours, theirs, bytes};
+            return false;
+        runs->runs[runs->count + index] = id == OPERAND_D ? (struct shuttle_run){theirs, ours, bytes}
+                                                          : (struct shuttle_run){ours, theirs, bytes};
         row += call_of(job)->part.m;
     }
-    return count;
+    runs->count += count;
+    return true;
 }
 
 /* Stream priorities do not order a copy engine's work, so beside large copies staging is shuttled too. */
 static bool can_shuttle(const struct merged_launch *merged)
 {
-    bool pays = device->can_shuttle && (stream_depth(STREAM_UPLOAD) || stream_depth(STREAM_DOWNLOAD));
+    bool pays = device->shuttle && (stream_depth(STREAM_UPLOAD) || stream_depth(STREAM_DOWNLOAD));
     for (enum operand_id id = 0; id < OPERAND_COUNT; id++) {
         const struct region *region = merged->jobs[0]->bindings[id].region;
         pays |= region && region->pinning == PINNED;
@@ -103,71 +106,55 @@ static gemmd_status copy_range(const struct stream_buffer *buffer, bool upload, 
     return bytes ? device->copy(buffer->stream, &copy) : GEMMD_OK;
 }
 
-static struct shuttle_run staging_run(const struct merged_launch *merged, const struct stream_buffer *buffer,
-                                      enum operand_id id)
+static gemmd_status upload_inputs(const struct merged_launch *merged, const struct stream_buffer *buffer,
+                                  bool shuttle, struct runs *runs)
 {
-    const uint64_t offset = (uint64_t)merged->offsets[id], bytes = (uint64_t)merged->sizes[id];
-    const uint64_t staging = buffer->staging_address + offset, memory = buffer->memory + offset;
-    return id == OPERAND_D ? (struct shuttle_run){staging, memory, bytes}
-                           : (struct shuttle_run){memory, staging, bytes};
-}
-
-/* Copies to staging the inputs that cannot be shuttled from where they lie. Returns the count of runs. */
-static int route_inputs(const struct merged_launch *merged, const struct stream_buffer *buffer, bool shuttle,
-                        struct shuttle_run *runs)
-{
-    int count = 0;
+    runs->count = 0;
     for (enum operand_id id = 0; id < OPERAND_COUNT; id++) {
-        if (id == OPERAND_D || !merged->sizes[id])
-            continue;
-        const int direct = shuttle ? direct_runs(merged, buffer, id, runs + count) : 0;
-        count += direct;
-        if (direct)
+        if (id == OPERAND_D || !merged->sizes[id] || (shuttle && add_shuttle_runs(merged, buffer, id, runs)))
             continue;
         int64_t row = 0;
         for (int index = 0; index < contributors(merged, id); row += call_of(merged->jobs[index++])->part.m)
             stage(merged, buffer, merged->jobs[index], id, row);
-        runs[count++] = staging_run(merged, buffer, id);
+        const uint64_t offset = (uint64_t)merged->offsets[id];
+        runs->runs[runs->count++] = (struct shuttle_run){
+            buffer->memory + offset, buffer->staging_address + offset, (uint64_t)merged->sizes[id]};
     }
-    return count;
-}
-
-/* Returns the count of runs. Where the product can write D to the host itself, there are none, and `address`
- * is changed. */
-static int route_output(struct merged_launch *merged, const struct stream_buffer *buffer, bool shuttle,
-                        struct shuttle_run *runs, uint64_t *address)
-{
-    const int64_t bytes = merged->sizes[OPERAND_D];
-    int count = bytes && shuttle ? direct_runs(merged, buffer, OPERAND_D, runs) : 0;
-    merged->output_is_staged = bytes && !count;
-    if (merged->output_is_staged)
-        runs[count++] = staging_run(merged, buffer, OPERAND_D);
-    if (count != 1 || bytes > DIRECT_OUTPUT_BYTES_MAX || runs[0].to % BUFFER_ALIGNMENT)
-        return count;
-    *address = runs[0].to;
-    return 0;
+    worker.statistics.uploaded_bytes += (uint64_t)merged->offsets[OPERAND_D];
+    return shuttle ? device->shuttle(buffer->stream, true, runs->runs, runs->count)
+                   : copy_range(buffer, true, 0, merged->offsets[OPERAND_D]);
 }
 
 gemmd_status merged_launch_queue(struct merged_launch *merged, const struct stream_buffer *buffer,
                                  const struct prepared_plan *prepared)
 {
-    static struct shuttle_trip trip;
+    static struct runs runs;
+    const bool shuttle = can_shuttle(merged);
+    TRY(upload_inputs(merged, buffer, shuttle, &runs));
+
     uint64_t addresses[OPERAND_COUNT];
     for (enum operand_id id = 0; id < OPERAND_COUNT; id++) {
         const struct tensor *tensor = merged->jobs[0]->bindings[id].tensor;
         addresses[id] = tensor ? tensor->address : buffer->memory + (uint64_t)merged->offsets[id];
     }
-    const bool shuttle = can_shuttle(merged);
-    trip.uploads = route_inputs(merged, buffer, shuttle, trip.runs);
-    trip.downloads = route_output(merged, buffer, shuttle, trip.runs + trip.uploads, &addresses[OPERAND_D]);
-    const int64_t input_bytes = merged->offsets[OPERAND_D], output_bytes = merged->sizes[OPERAND_D];
-    worker.statistics.uploaded_bytes += (uint64_t)input_bytes;
-    worker.statistics.downloaded_bytes += (uint64_t)output_bytes;
-    if (shuttle)
-        return stream_run(buffer->stream, prepared, &merged->problem, addresses, &trip);
-    TRY(copy_range(buffer, true, 0, input_bytes));
-    TRY(stream_run(buffer->stream, prepared, &merged->problem, addresses, NULL));
-    return copy_range(buffer, false, input_bytes, trip.downloads ? output_bytes : 0);
+    const int64_t offset = merged->offsets[OPERAND_D], bytes = merged->sizes[OPERAND_D];
+    runs.count = 0;
+    merged->output_is_staged = bytes && !(shuttle && add_shuttle_runs(merged, buffer, OPERAND_D, &runs));
+    const bool direct =
+        bytes && bytes <= DIRECT_OUTPUT_BYTES_MAX &&
+        (merged->output_is_staged || (runs.count == 1 && runs.runs[0].to % BUFFER_ALIGNMENT == 0));
+    if (direct)
+        addresses[OPERAND_D] =
+            merged->output_is_staged ? buffer->staging_address + (uint64_t)offset : runs.runs[0].to;
+    worker.statistics.downloaded_bytes += (uint64_t)bytes;
+    TRY(stream_run(buffer->stream, prepared, &merged->problem, addresses));
+    if (direct)
+        return GEMMD_OK;
+    if (shuttle && merged->output_is_staged)
+        runs.runs[runs.count++] = (struct shuttle_run){buffer->staging_address + (uint64_t)offset,
+                                                       buffer->memory + (uint64_t)offset, (uint64_t)bytes};
+    return runs.count ? device->shuttle(buffer->stream, false, runs.runs, runs.count)
+                      : copy_range(buffer, false, offset, bytes);
 }
 
 void merged_launch_deliver(const struct merged_launch *merged, const struct stream_buffer *buffer,

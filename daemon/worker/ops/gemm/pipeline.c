@@ -169,7 +169,7 @@ static void compute(struct job *job)
         const struct problem part = place_panel(job, gemm_of(job)->launched, addresses);
         if (!gemm_prepare(job, &part, &prepared))
             return;
-        job_check(job, stream_run(STREAM_COMPUTE, &prepared, &part, addresses, NULL));
+        job_check(job, stream_run(STREAM_COMPUTE, &prepared, &part, addresses));
         struct launched_panel *panel = &pipeline->panels[gemm_of(job)->launched++ % PIPELINE_PANELS_AHEAD];
         panel->job = job;
         stopwatch_start(&pipeline->computing);
