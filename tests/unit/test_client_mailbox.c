@@ -5,8 +5,13 @@
 #include <stdint.h>
 
 #include <cmocka.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "client/lib/requests/receive.h"
@@ -198,6 +203,38 @@ static void the_workers_core_is_recognised(void **state)
     sched_setaffinity(0, sizeof before, &before);
 }
 
+/* In a child, since a filter cannot be taken off. Its status is what leave_core gave, or 2. */
+static int leave_core_in_child(bool filtered)
+{
+    struct sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+                                  BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_sched_setaffinity, 0, 1),
+                                  BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL),
+                                  BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+    const struct sock_fprog filter = {sizeof rules / sizeof *rules, rules};
+    const pid_t child = fork();
+    if (child == 0) {
+        cpu_set_t before, after;
+        if (filtered &&
+            (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter)))
+            _exit(2);
+        sched_getaffinity(0, sizeof before, &before);
+        const bool left = leave_core();
+        sched_getaffinity(0, sizeof after, &after);
+        _exit(CPU_EQUAL(&before, &after) ? left : 2);
+    }
+    int status = 0;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_true(WIFEXITED(status));
+    return WEXITSTATUS(status);
+}
+
+static void leaving_a_core_keeps_the_affinity_and_trips_no_filter(void **state)
+{
+    (void)state;
+    assert_int_equal(leave_core_in_child(false), usable_cores() > 1 && prctl(PR_GET_SECCOMP) <= 0);
+    assert_int_equal(leave_core_in_child(true), false);
+}
+
 int main(void)
 {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
@@ -208,6 +245,7 @@ int main(void)
                                        TEST(d_is_untouched_if_the_worker_died_with_its_box_open),
                                        TEST(an_answer_that_overruns_the_box_ends_the_connection),
                                        TEST(a_request_behind_another_is_not_posted),
-                                       TEST(the_workers_core_is_recognised)};
+                                       TEST(the_workers_core_is_recognised),
+                                       TEST(leaving_a_core_keeps_the_affinity_and_trips_no_filter)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -2,6 +2,7 @@
 
 #include <sched.h>
 #include <sys/param.h>
+#include <sys/prctl.h>
 
 #include "proto/wire/wire.h"
 
@@ -35,6 +36,18 @@ bool spin_again(struct spin *spin)
     }
     relax();
     return true;
+}
+
+/* A filter may kill the process for setting its affinity, as systemd's `~@resources` does. */
+bool leave_core(void)
+{
+    cpu_set_t all, others;
+    const int core = sched_getcpu();
+    if (core < 0 || prctl(PR_GET_SECCOMP) > 0 || sched_getaffinity(0, sizeof all, &all) != 0)
+        return false;
+    others = all;
+    CPU_CLR(core, &others);
+    return sched_setaffinity(0, sizeof others, &others) == 0 && sched_setaffinity(0, sizeof all, &all) == 0;
 }
 
 int usable_cores(void)

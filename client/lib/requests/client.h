@@ -24,6 +24,7 @@ struct gemmd_client {
     struct {
         bool pays;          /* the last wait was short */
         double yield_after; /* clock_us until which polling keeps the core */
+        double move_after;  /* clock_us until which it stays on the worker's core */
     } polling;
     char compiling[KERNEL_NAME_MAX]; /* a kernel that on_compile has yet to be told of */
     bool stalled; /* releases do not wait for the worker until it has been heard from again */

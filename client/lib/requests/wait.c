@@ -12,6 +12,7 @@ enum {
     RELEASE_PATIENCE_MS = 1000,
     YIELD_PAUSE_FACTOR = 100, /* so that slow yields take a hundredth of the time */
     YIELD_PAUSE_US_MAX = 1000000,
+    MOVE_PAUSE_US = 1000,
     POLL_CORES_MIN = 2 /* on one, polling only takes time from the worker */
 };
 
@@ -86,12 +87,24 @@ static void report_compile(gemmd_client *client)
     client->connection.checked = false;
 }
 
+/* A busy worker never yields, so a client on its core is hardly served. Where every core has a poller, the
+ * kernel sees no reason to move either of them. */
+static void avoid_workers_core(gemmd_client *client, double now)
+{
+    if (now >= client->polling.move_after && mailbox_is_open(&client->mailbox) &&
+        mailbox_shares_core(&client->mailbox)) {
+        leave_core();
+        client->polling.move_after = now + MOVE_PAUSE_US;
+    }
+}
+
 /* Yielding to another poller costs little, but a thread that computes keeps the core for milliseconds. So
  * after a slow yield, polling stops yielding for a while, unless the thread that wants this core is the
  * worker. */
-static struct spin begin_polling(const gemmd_client *client)
+static struct spin begin_polling(gemmd_client *client)
 {
     const double now = clock_us();
+    avoid_workers_core(client, now);
     struct spin spin = spin_until(now + POLL_US);
     if (now < client->polling.yield_after && !mailbox_shares_core(&client->mailbox))
         spin.yield_at = DEADLINE_NONE;
