@@ -26,7 +26,7 @@
 
 /* What a change of side costs once: connecting and pinning a staging region, or waking the BLAS's threads. */
 #define CONNECT_SECONDS 2e-3
-#define PIN_BYTES_PER_SECOND 1e9
+#define PIN_BYTES_PER_SECOND 3e9
 #define PINNED_BYTES_MAX 64e6
 #define WAKE_SECONDS 20e-3
 

@@ -75,6 +75,45 @@ static gemmd_status submit_wide_integers(const struct lapack_call *call, gemmd_c
     return status;
 }
 
+/* ---- Small Cholesky factors in single precision ----
+ * cuSOLVER's diagonal errs by up to four roundings where LAPACK's errs by one, and at a small order no other
+ * error hides that. Such a call's time is all latency, so it is done in double precision. */
+
+enum { WIDENED_ORDER_MAX = 256 };
+
+static bool is_widened(const gemmd_lapack_call *request)
+{
+    return request->routine == GEMMD_POTRF && type_real(request->type) == GEMMD_F32 &&
+           request->n <= WIDENED_ORDER_MAX;
+}
+
+static void convert_triangle(const gemmd_lapack_call *to, const gemmd_lapack_call *from)
+{
+    for (int64_t column = 0, first, end; column < to->n; column++) {
+        lapack_part_rows(to, PART_TRIANGLE, to->n, column, &first, &end);
+        for (int64_t row = first; row < end; row++)
+            element_set(to->arrays[0].data, to->type, column * to->arrays[0].ld + row,
+                        element_at(from->arrays[0].data, from->type, column * from->arrays[0].ld + row));
+    }
+}
+
+static gemmd_status submit_widened(const gemmd_lapack_call *single, gemmd_client *client,
+                                   struct patience patience, struct outcome *outcome)
+{
+    gemmd_lapack_call wide = *single;
+    wide.type = type_is_complex(single->type) ? GEMMD_CF64 : GEMMD_F64;
+    wide.arrays[0].ld = wide.n;
+    wide.arrays[0].data = malloc((size_t)(wide.n * wide.n) * gemmd_type_bytes(wide.type));
+    if (!wide.arrays[0].data)
+        return FAIL(GEMMD_ERROR_NO_MEMORY, "out of memory for a matrix in double precision");
+    convert_triangle(&wide, single);
+    const gemmd_status status = lapack_submit(wide, client, patience, outcome);
+    if (status == GEMMD_OK && !outcome->why_not)
+        convert_triangle(single, &wide);
+    free(wide.arrays[0].data);
+    return status;
+}
+
 /* ---- syevr, as a selection from all that syevd finds ---- */
 
 static void copy_columns(const struct lapack_call *call, enum operand_id way, void *matrix, int64_t ld,
@@ -159,6 +198,8 @@ static gemmd_status submit(const void *given, gemmd_client *client, struct patie
     }
     if (call->kind == LAPACK_SYEVR)
         TRY(submit_selection(call, client, patience, outcome));
+    else if (is_widened(&call->request))
+        TRY(submit_widened(&call->request, client, patience, outcome));
     else if (call->wide && index_of_integers(&call->request) >= 0)
         TRY(submit_wide_integers(call, client, patience, outcome));
     else

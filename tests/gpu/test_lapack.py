@@ -74,24 +74,6 @@ def test_small_products_go_on_throughout_a_long_factorisation(gpu_daemon):
     assert longest < whole / 2
 
 
-@pytest.mark.parametrize("uplo", "UL")
-def test_potrf_errs_by_rounding_alone_on_the_matrix_of_scipys_strictest_test(gpu_daemon, uplo):
-    """SciPy's TestChoFactor allows 1e-5 + 1e-7 |a|, which is less than the bound on rounding errors."""
-    n, random = 20, np.random.default_rng(12345)
-    weights, x = abs(random.normal(size=n)), random.normal(size=(n, n)) + 1j * random.normal(size=(n, n))
-    a = x * weights @ x.conj().T
-    a = np.asfortranarray((a + a.conj().T) / 2, np.complex64)
-    factor = a.copy("F")
-    with Lapack(gpu_daemon) as lapack:
-        assert lapack.in_place("potrf", [factor], uplo=uplo, n=n) == 0
-    u = np.triu(factor if uplo == "U" else factor.conj().T).astype(complex)
-    error = abs(u.conj().T @ u - a)
-    roundings = (error / (abs(u).T @ abs(u))).max() / 2**-24
-    share = (error / (1e-5 + 1e-7 * abs(a))).max()
-    print(f"{uplo}: {roundings:.1f} roundings, {share:.2f} of SciPy's tolerance")
-    assert roundings <= n + 1 and not u.diagonal().imag.any()
-
-
 def test_numpy_and_scipy_are_offloaded_at_order_4000(gpu_daemon):
     done = run(sys.executable, "-c", TIMED, env=preloaded(gpu_daemon, 1e9, log=2), status=None)
     print(done.stdout, done.stderr[-2500:])

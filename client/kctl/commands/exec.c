@@ -125,9 +125,9 @@ static gemmd_status set_environment(const struct call *call)
         setenv("GEMMD_CUBLAS_LOG", "2", 1);
     }
     if (!flag_text(call, "no-blas")) {
-        /* After a call, OpenBLAS's threads spin on every core for 2^28 clocks. That halves the speed of the
-         * next offload's copies, and of the daemon. 2^22 clocks still bridge a run of local calls. */
-        setenv("OPENBLAS_THREAD_TIMEOUT", "22", 0);
+        /* After a call, a BLAS's threads spin on every core for 0.1 s or more, which makes the next offload's
+         * copies several times slower. About 2 ms still bridge a run of local calls. */
+        setenv("OPENBLAS_THREAD_TIMEOUT", "22", 0); /* 2^22 clocks */
         TRY(preload("libgemmd_blas.so"));
     }
     return flag_text(call, "no-cublas") ? GEMMD_OK : preload("libgemmd_cublas.so");

@@ -243,10 +243,10 @@ static const struct pace {
     [GEMMD_POSV] = {.6, 1, .8, 1},      [GEMMD_POTRF] = {.45, 1, .8, 1},
     [GEMMD_POTRS] = {.9, 0, .9, 1},     [GEMMD_POTRI] = {.5, 1, .2, 3},
     [GEMMD_TRTRS] = {.9, 0, .9, 1},     [GEMMD_TRSM] = {.9, 0, .9, 1},
-    [GEMMD_GEQRF] = {.35, 7, .8, 10},   [GEMMD_ORGQR] = {.4, 7, .6, 2},
+    [GEMMD_GEQRF] = {.35, 7, .8, 6},    [GEMMD_ORGQR] = {.4, 7, .6, 2},
     [GEMMD_ORMQR] = {.4, 3, .6, 2},     [GEMMD_SYEVD] = {.35, 60, .15, 12},
     [GEMMD_SYGVD] = {.35, 70, .15, 15}, [GEMMD_GESDD] = {.15, 14, .15, 30},
-    [GEMMD_GELSD] = {.35, 7, .15, 35},  [GEMMD_GEEV] = {.25, 500, .1, 400},
+    [GEMMD_GELSD] = {.35, 7, .15, 35},  [GEMMD_GEEV] = {.25, 500, .1, 280},
 };
 
 double lapack_host_seconds(const gemmd_lapack_call *call, double flops)

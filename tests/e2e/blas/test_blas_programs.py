@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from support import BUILD, ROOT, require_program, run
-from support.blas import PROGRAMS, counts, preloaded, table
+from support import ROOT, require_program, run
+from support.blas import EXEC, PROGRAMS, counts, preloaded, table
 from support.interpreter import Python
 
 SOURCES = ROOT / "tests/blas"
@@ -103,7 +103,7 @@ def test_a_fortran_program_is_offloaded(daemon):
 
 def under_exec(daemon, *command, launcher=()):
     env = {**preloaded(daemon, log=2), "LD_PRELOAD": None, "OMP_NUM_THREADS": 1, "OPENBLAS_NUM_THREADS": 1}
-    return run(*launcher, BUILD / "bin/kctl", "exec", "--", *command, env=env)
+    return run(*launcher, *EXEC, *command, env=env)
 
 
 def offloaded(stderr):
@@ -148,3 +148,9 @@ def test_julia_is_offloaded_once_the_example_has_forwarded_its_routines(cpu_daem
     julia = [require_program("julia"), "--startup-file=no", "--load", ROOT / "examples/offload.jl"]
     done = under_exec(cpu_daemon, *julia, "--eval", program)
     assert done.stdout == "true" and offloaded(done.stderr) >= {"dgemm", "dsyrk", "dgetrf", "dgetrs"}
+
+
+@pytest.mark.parametrize(("given", "expected"), [(None, "22"), (26, "26")])
+def test_kctl_exec_shortens_openblass_spinning_unless_the_user_has_chosen(cpu_daemon, given, expected):
+    env = {**cpu_daemon.client_env, "OPENBLAS_THREAD_TIMEOUT": given}
+    assert run(*EXEC, "printenv", "OPENBLAS_THREAD_TIMEOUT", env=env).stdout.strip() == expected

@@ -61,6 +61,11 @@ def svd_overwrites(b):
     u, values, vt = sl.svd(copy, overwrite_a=True)
     return close(u * values @ vt, b) and not np.array_equal(copy, b)
 
+def cholesky_is_rounded_once(dtype, lower):
+    h = (s + 1j * (a - a.T) / 9 if dtype == "F" else s).astype(dtype)
+    single, double = (sl.cho_factor(x, lower)[0] for x in (h, h.astype(np.result_type(h, float))))
+    return bool((single == double.astype(dtype)).all())
+
 def same_as_host(name, matrix):
     # Without the shim's name, SciPy's library gives its own function.
     own = next(line.split()[-1] for line in open("/proc/self/maps") if "scipy.libs/libscipy_openblas" in line)
@@ -129,6 +134,14 @@ def test_syevr_selects_by_index_and_by_value(cpu_daemon):
             assert 0 < python(f"selection_is_right({dtype!r}, subset_by_value=(5, 50))") < 40
     rows = table(python.stderr)
     assert rows["dsyevr", "40x40x0", "offloaded"] == rows["zheevr", "40x40x0", "offloaded"] == 3
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_a_small_single_precision_cholesky_factor_is_rounded_once(request, device):
+    with Python(SCIPY, {**preloaded(request.getfixturevalue(f"{device}_daemon")), **ONE_THREAD}) as python:
+        assert python(
+            "all(cholesky_is_rounded_once(dtype, lower) for dtype in 'fF' for lower in (False, True))"
+        )
 
 
 def test_gesdd_destroys_its_matrix_as_the_hosts_does(cpu_daemon):

@@ -112,7 +112,9 @@ static gemmd_status require_or_portable(const struct problem *problem, const str
         return status;
     struct plan_request at_once = *request;
     at_once.preference = NULL;
-    if (problem->op == OP_GEMM && !request->preference->kernel[0] &&
+    /* The best kernel could arrive between a block and its mirror image, which must have the same bits. */
+    const bool has_image = problem->symmetry == SYMMETRY_BELOW || problem->symmetry == SYMMETRY_ABOVE;
+    if (problem->op == OP_GEMM && !request->preference->kernel[0] && !has_image &&
         stand_in_portable(problem, gpu, best, &portable))
         *ready = &portable;
     return kernels_require_all(*ready, &at_once, false, kernels);
