@@ -1,5 +1,5 @@
 // The one thread of quant90.cu that fills the ring. Packed blocks come by bulk copies, and activations of 16
-// bits by TMA. Two blocks that share Y each load half, for both.
+// bits by TMA. Two blocks that share those each load half, for both.
 #pragma once
 #include "kernels/families/quantized/ring.cuh"
 
@@ -12,17 +12,6 @@ template <int bytes> INLINE void load_bytes(u32 to, const u8 *from, const Ring &
 {
     asm volatile(LOAD_BYTES " [%0], [%1], %2, [%3];" ::"r"(to), "l"(from), "n"(bytes), "r"(ring.full())
                  : "memory");
-}
-
-// To every block that shares Y.
-template <int bytes> INLINE void share_bytes(u32 to, const u8 *from, const Ring &ring)
-{
-    if (CLUSTER_M > 1)
-        asm volatile(LOAD_BYTES ".multicast::cluster [%0], [%1], %2, [%3], %4;" ::"r"(to), "l"(from),
-                     "n"(bytes), "r"(ring.full()), "h"(u16(3))
-                     : "memory");
-    else
-        load_bytes<bytes>(to, from, ring);
 }
 
 INLINE void load_x(const Feed &steps, const Ring &ring)
@@ -51,10 +40,8 @@ INLINE void load_y(const sm90_params &p, const Feed &steps, const Ring &ring)
 #pragma unroll
     for (int i = 0; i < Y_PANELS; i++) {
         const u8 *block = steps.blocks[TILE_PANELS + i];
-        if (i % CLUSTER_M != share)
-            continue;
-        share_bytes<Y_CODE_BYTES>(ring.y() + i * Y_CODE_BYTES, block, ring);
-        share_bytes<Y_SCALE_BYTES>(ring.y() + y_scale_place(i), block + Y_CODE_BYTES, ring);
+        load_bytes<Y_CODE_BYTES>(ring.y() + i * Y_CODE_BYTES, block, ring);
+        load_bytes<Y_SCALE_BYTES>(ring.y() + y_scale_place(i), block + Y_CODE_BYTES, ring);
     }
 #pragma unroll
     for (int line = 0; line < (PACKED_Y ? 0 : 2 / CLUSTER_M); line++) {

@@ -5,7 +5,7 @@
 #include "kernels/families/quantized/parts.h"
 #include "kernels/families/sm90/sm90_params.h"
 
-enum { TEAM_THREADS = 128, SPLIT_MAX = 8, WIDEN_COLUMNS_MAX = 64 };
+enum { TEAM_THREADS = 128, SPLIT_MAX = 8, WIDEN_COLUMNS_MAX = 32 };
 
 /* A thread holds two rows of each of its team's panels, and a quarter of the columns. */
 #define SHAPE(tile_m, tile_n, panels, cluster_m, split, blocks, options)                        \
@@ -24,8 +24,9 @@ static const struct kernel_shape narrow_shapes_90[] = {
     SHAPE(64, 8, 1, 1, 1, 4, OPTION_WIDEN),  SHAPE(64, 8, 1, 1, 2, 4, OPTION_WIDEN),
     SHAPE(64, 8, 1, 1, 4, 4, OPTION_WIDEN),  SHAPE(128, 8, 1, 1, 1, 2, OPTION_WIDEN),
     SHAPE(128, 8, 1, 1, 2, 2, OPTION_WIDEN), SHAPE(128, 8, 1, 1, 4, 2, OPTION_WIDEN),
-    SHAPE(128, 8, 1, 1, 1, 2, OPTION_WIDEN | OPTION_STREAM_K),
-    SHAPE(256, 8, 1, 1, 1, 1, OPTION_WIDEN | OPTION_STREAM_K), {0}};
+    SHAPE(128, 8, 2, 1, 1, 2, OPTION_WIDEN), SHAPE(128, 8, 1, 1, 1, 2, OPTION_WIDEN | OPTION_STREAM_K),
+    SHAPE(256, 8, 1, 1, 1, 1, OPTION_WIDEN | OPTION_STREAM_K),
+    SHAPE(256, 8, 2, 1, 1, 1, OPTION_WIDEN | OPTION_STREAM_K), {0}};
 
 static const struct kernel_shape shapes_90[] = {
     SHAPE(128, 256, 1, 2, 1, 1, 0), SHAPE(128, 256, 1, 2, 1, 1, OPTION_STREAM_K),
@@ -37,8 +38,7 @@ static const struct kernel_shape shapes_fp8[] = {
     SHAPE(128, 256, 1, 1, 1, 1, 0), SHAPE(128, 256, 1, 1, 1, 1, OPTION_STREAM_K),
     SHAPE(128, 128, 1, 1, 1, 1, 0), SHAPE(128, 128, 1, 1, 1, 1, OPTION_STREAM_K),
     SHAPE(128, 64, 1, 1, 1, 1, 0),  SHAPE(128, 64, 1, 1, 1, 1, OPTION_STREAM_K),
-    SHAPE(128, 192, 1, 1, 1, 1, 0), SHAPE(128, 256, 1, 2, 1, 1, 0),
-    SHAPE(128, 128, 1, 1, 2, 1, 0), SHAPE(128, 64, 1, 1, 2, 1, 0), {0}};
+    SHAPE(128, 192, 1, 1, 1, 1, 0), SHAPE(128, 64, 1, 1, 2, 1, 0), {0}};
 // clang-format on
 
 static const struct kernel_shape narrow_shapes_80[] = {
@@ -157,7 +157,7 @@ static const char *quantized_why_unbuildable(const struct kernel_spec *spec, con
         (spec->weights != DTYPE_FP8_BLOCK || spec->own_m != 2 || spec->tile_n % PACKED_ROWS))
         return "it takes fp8_block weights, in whole panels";
     if (spec->widens && !can_widen(spec))
-        return "it scales sums only up to 64 columns, and with offsets only for groups of 32 and not in f32";
+        return "it scales sums only up to 32 columns, and with offsets only for groups of 32 and not in f32";
     if (spec_is_halved(spec) && (spec->own_m != 2 || spec->tile_m % (2 * PACKED_ROWS)))
         return "halves of gates and ups need pairs of teams, with one panel each";
     if ((spec->own_m != 2 && spec->own_m != 4) || spec->own_n * 4 != spec->tile_n)
@@ -171,10 +171,14 @@ static const char *quantized_why_unbuildable(const struct kernel_spec *spec, con
     return reason ? reason : why_unbuildable_ring(spec, g, spare_registers(spec, g));
 }
 
+/* Two panels a team pay only by sharing the sums of A. Of the forms that are scaled in pairs, only MXFP4 is
+ * slow enough for groups to need another way. */
 static bool quantized_suits(const struct kernel_spec *spec, const struct problem *problem)
 {
-    (void)problem;
-    return !spec->widens || !scales_in_pairs(spec);
+    const struct packed_form form = dtype_packed_form(spec->weights);
+    if (spec->widens && panels_of(spec) > 1)
+        return form.shift == PACKED_OFFSETS;
+    return !spec->widens || !problem->grouping || !scales_in_pairs(spec) || form.code == PACKED_E2M1;
 }
 
 static void quantized_define(struct kernel_recipe *recipe, const struct kernel_spec *spec,
@@ -210,7 +214,6 @@ static void quantized_define(struct kernel_recipe *recipe, const struct kernel_s
 
 enum {
     DECODING_OPTIONS = OPTION_GROUPED | OPTION_GATE | OPTION_WIDEN,
-    HOPPER_OPTIONS = OPTION_CLUSTER | OPTION_SPLIT_K,
     COMMON_OPTIONS = OPTION_PACKED | OPTION_EPILOGUE | OPTION_LAYOUTS | OPTION_THREAD_TILE | OPTION_STAGES |
                      OPTION_BLOCKS_PER_SM | OPTION_STREAM_K
 };
@@ -222,7 +225,7 @@ enum {
 
 const struct family quant90_family = {.name = "quant90",
                                       .source = "kernels/families/quantized/quant90.cu",
-                                      .options = COMMON_OPTIONS | DECODING_OPTIONS | HOPPER_OPTIONS,
+                                      .options = COMMON_OPTIONS | DECODING_OPTIONS | OPTION_CLUSTER | OPTION_SPLIT_K,
                                       .geometry = geometry_90,
                                       .shapes = shapes_90,
                                       .narrow_shapes = narrow_shapes_90,
@@ -232,7 +235,7 @@ const struct family quant90_family = {.name = "quant90",
 
 const struct family quantfp8_family = {.name = "quantfp8",
                                        .source = "kernels/families/quantized/quant90.cu",
-                                       .options = COMMON_OPTIONS | HOPPER_OPTIONS,
+                                       .options = COMMON_OPTIONS | OPTION_SPLIT_K,
                                        .geometry = geometry_fp8,
                                        .any_strides = true,
                                        .shapes = shapes_fp8,
