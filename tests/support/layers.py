@@ -330,6 +330,10 @@ OTHER_KERNELS = [
 ]
 QUANTIZED_KERNELS = [
     ("mxfp4", "quant90_bf16_e2m1g32e8m0_rc_bf16_256x16x128_1x1_t2x4_s4_swap_grouped_bias_bf16_swiglu"),
+    (
+        "mxfp4",
+        "quant90_bf16_e2m1g32e8m0_rc_bf16_128x8x128_1x1_t2x2_s4_swap_widen_by2_split_k2_grouped_swiglu",
+    ),
     ("mxfp4", "quant90_bf16_e2m1g32e8m0_rc_bf16_64x8x128_1x1_t2x2_s4_swap_by4_split_k3_grouped"),
     ("int8", "quant90_f16_int8g128f16_rc_f16_128x8x128_1x1_t2x2_s4_swap_by2_split_k2_grouped_geglu"),
     ("int4", "quant90_f16_int4g128f16_rc_f16_128x8x128_1x1_t2x2_s4_swap_by2_stream_k_bias_f16_swiglu"),

@@ -15,6 +15,7 @@ static struct row {
     double measured, estimated;
 } rows[ROWS_MAX];
 static int row_count;
+static int dense_shapes = 50, packed_shapes = 24;
 
 static int whole(const char *text)
 {
@@ -26,7 +27,9 @@ static struct problem problem_of(char *const cells[COLUMNS])
     const bool tf32 = strcmp(cells[TYPE], "tf32") == 0;
     gemmd_type type = GEMMD_F32;
     require(tf32 || dtype_parse(cells[TYPE], &type) == GEMMD_OK);
-    struct problem problem = problem_make(type, whole(cells[M]), whole(cells[N]), whole(cells[K]));
+    const bool packed = dtype_is_packed(type); /* then A is bf16, and B is constant */
+    struct problem problem =
+        problem_make(packed ? GEMMD_BF16 : type, whole(cells[M]), whole(cells[N]), whole(cells[K]));
     problem.batch = whole(cells[BATCH]);
     problem.precision = tf32 ? GEMMD_PRECISION_TF32 : GEMMD_PRECISION_DEFAULT;
     for (int id = OPERAND_A; id <= OPERAND_B; id++) {
@@ -34,7 +37,9 @@ static struct problem problem_of(char *const cells[COLUMNS])
         problem.operands[id].ld = 0;
     }
     problem.operands[OPERAND_A].batch_stride = problem.m * problem.k;
-    problem.operands[OPERAND_B].batch_stride = problem.k * problem.n;
+    problem.operands[OPERAND_B].batch_stride = packed ? 0 : problem.k * problem.n;
+    problem.operands[OPERAND_B].type = type;
+    problem.operands[OPERAND_B].constant = packed;
     problem.operands[OPERAND_D].batch_stride = problem.m * problem.n;
     require_ok(problem_validate(&problem));
     return problem;
@@ -60,11 +65,11 @@ static void add_row(char *line)
     planner_tuning_key(&problem, row->shape);
 }
 
-static int read_survey(void **state)
+static int read_survey(const char *path)
 {
-    (void)state;
+    row_count = 0;
     char line[512];
-    FILE *file = fopen("tests/bench/fit/surveys/held_out.tsv", "r");
+    FILE *file = fopen(path, "r");
     assert_non_null(file);
     for (int number = 0; fgets(line, sizeof line, file); number++)
         if (number >= 2) /* past the title and the header */
@@ -72,11 +77,22 @@ static int read_survey(void **state)
     return fclose(file);
 }
 
+static int read_dense(void **state)
+{
+    *state = &dense_shapes;
+    return read_survey("tests/bench/fit/surveys/held_out.tsv");
+}
+
+static int read_packed(void **state)
+{
+    *state = &packed_shapes;
+    return read_survey("tests/bench/fit/surveys/packed_held_out.tsv");
+}
+
 /* Each survey holds only a shape's likeliest candidates, so `blind`, the regret of taking any of them, is
  * small. */
 static void the_choice_is_near_the_quickest_candidate(void **state)
 {
-    (void)state;
     double total = 0, worst = 0, blind = 0;
     int shapes = 0;
     for (int first = 0, end = 0; first < row_count; first = end, shapes++) {
@@ -93,7 +109,7 @@ static void the_choice_is_near_the_quickest_candidate(void **state)
     }
     print_message("%d shapes: regret %.3f, at worst %.3f; blind %.3f\n", shapes, total / shapes, worst,
                   blind / shapes);
-    assert_int_equal(shapes, 50);
+    assert_int_equal(shapes, *(int *)*state);
     assert_true(total / shapes < 1.04 && worst < 1.35 && blind / shapes > 1.08);
 }
 
@@ -111,5 +127,5 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(the_choice_is_near_the_quickest_candidate),
                                        cmocka_unit_test(estimates_are_near_the_times)};
-    return cmocka_run_group_tests(tests, read_survey, NULL);
+    return cmocka_run_group_tests(tests, read_dense, NULL) + cmocka_run_group_tests(tests, read_packed, NULL);
 }

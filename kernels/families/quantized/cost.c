@@ -9,32 +9,32 @@ COST(QUANT_LAUNCH, 2.004);    /* microseconds, with the first loads and the last
 COST(QUANT_FULL_GPU, 0.7503); /* microseconds more where the next launch has no room to start */
 COST(QUANT_STACKING,
      0.05762); /* share more for each further block of a cluster launch on an SM: they land unevenly */
-COST(QUANT_MEMORY_SHARE, 0.94);  /* of its nominal rate that memory delivers */
-COST(QUANT_L2_BYTES, 55.67);     /* that an SM receives in a clock, when all are loading */
-COST(QUANT_IDLE, 0.7365); /* share of the time of adding parts in which memory is idle */
-COST(QUANT_DECODE_PAIRS, 18.98); /* clocks for a fragment that is scaled in 16 bits */
-COST(QUANT_DECODE_F32, 34.66);   /* and for one that is scaled in f32 */
-COST(QUANT_WIDEN, 10.33);           /* and for one that is not scaled */
-COST(QUANT_DECODE_FLOATS, 6.396);     /* clocks more where its codes are floating-point */
-COST(QUANT_WIDEN_SPAN, 4.943);       /* clocks to scale 8 columns of sums */
-COST(QUANT_WIDEN_COLUMNS, 2.952);  /* clocks to load and multiply 8 columns, for each fragment */
+COST(QUANT_MEMORY_SHARE, 0.94);   /* of its nominal rate that memory delivers */
+COST(QUANT_L2_BYTES, 55.67);      /* that an SM receives in a clock, when all are loading */
+COST(QUANT_IDLE, 0.7365);         /* share of the time of adding parts in which memory is idle */
+COST(QUANT_DECODE_PAIRS, 18.98);  /* clocks for a fragment that is scaled in 16 bits */
+COST(QUANT_DECODE_F32, 34.66);    /* and for one that is scaled in f32 */
+COST(QUANT_WIDEN, 10.33);         /* and for one that is not scaled */
+COST(QUANT_DECODE_FLOATS, 6.396); /* clocks more where its codes are floating-point */
+COST(QUANT_WIDEN_SPAN, 4.943);    /* clocks to scale 8 columns of sums */
+COST(QUANT_WIDEN_COLUMNS, 2.952); /* clocks to load and multiply 8 columns, for each fragment */
 COST(QUANT_WIDEN_OFFSETS, 5.807); /* clocks more, to add their offsets */
-COST(QUANT_STEP, 52.99);         /* clocks of a team's step beside its fragments */
-COST(QUANT_COPYING_STEP, 141.5); /* the same where the team also issues the loads */
-COST(QUANT_LONE_TEAM, 0.6588);   /* share more for one team alone on an SM, whose waits nothing hides */
-COST(QUANT_TENSOR, 1.116);       /* the tensor cores' time, over that at their peak */
-COST(QUANT_MMA_SYNC, 2.345);     /* the same for mma.sync, with its ldmatrix */
-COST(QUANT_CONTENTION, 0.5868);    /* share of the tensor cores' time in which their sums crowd out decoding */
+COST(QUANT_STEP, 52.99);          /* clocks of a team's step beside its fragments */
+COST(QUANT_COPYING_STEP, 141.5);  /* the same where the team also issues the loads */
+COST(QUANT_LONE_TEAM, 0.6588);    /* share more for one team alone on an SM, whose waits nothing hides */
+COST(QUANT_TENSOR, 1.116);        /* the tensor cores' time, over that at their peak */
+COST(QUANT_MMA_SYNC, 2.345);      /* the same for mma.sync, with its ldmatrix */
+COST(QUANT_CONTENTION, 0.5868);   /* share of the tensor cores' time in which their sums crowd out decoding */
 COST(QUANT_TRAFFIC, 0.05169);    /* share of the time of L2's traffic that nothing hides, as it draws power */
-COST(QUANT_RAGGED, 2.34);       /* microseconds more where stream-K gives blocks parts of two tiles */
-COST(QUANT_STORE_PER_KIB, 43.6);   /* clocks */
-COST(QUANT_STREAM_K, 2.108);         /* microseconds to hand in a part and learn who is last */
-COST(QUANT_PART_PER_KIB, 0.01429);  /* microseconds to write or to add a part */
-COST(QUANT_SPLIT_K, 0.4252);        /* microseconds to add the parts in a cluster */
-COST(QUANT_SPLIT_PER_KIB, 0.045); /* microseconds more */
-COST(QUANT_QUANTIZE, 2.184);            /* microseconds: the launch that quantises A */
-COST(QUANT_FP8_TENSOR, 1.218);        /* in fp8, the tensor cores' time, over that at their peak */
-COST(QUANT_FP8_STEP, 125.7);          /* clocks of a step beside that */
+COST(QUANT_RAGGED, 2.34);        /* microseconds more where stream-K gives blocks parts of two tiles */
+COST(QUANT_STORE_PER_KIB, 43.6); /* clocks */
+COST(QUANT_STREAM_K, 2.108);     /* microseconds to hand in a part and learn who is last */
+COST(QUANT_PART_PER_KIB, 0.01429); /* microseconds to write or to add a part */
+COST(QUANT_SPLIT_K, 0.4252);       /* microseconds to add the parts in a cluster */
+COST(QUANT_SPLIT_PER_KIB, 0.045);  /* microseconds more */
+COST(QUANT_QUANTIZE, 2.184);       /* microseconds: the launch that quantises A */
+COST(QUANT_FP8_TENSOR, 1.218);     /* in fp8, the tensor cores' time, over that at their peak */
+COST(QUANT_FP8_STEP, 125.7);       /* clocks of a step beside that */
 
 /* A team's panels share the sums of A that offsets need. */
 static double fragment_clocks(const struct kernel_spec *spec)
@@ -43,7 +43,8 @@ static double fragment_clocks(const struct kernel_spec *spec)
     const double floats = form.code == PACKED_E4M3 || form.code == PACKED_E2M1 ? K(QUANT_DECODE_FLOATS) : 0;
     if (!spec->widens)
         return scales_in_pairs(spec) ? K(QUANT_DECODE_PAIRS) + floats : K(QUANT_DECODE_F32);
-    const double offsets = form.shift == PACKED_OFFSETS ? K(QUANT_WIDEN_OFFSETS) * (0.5 + 1.0 / spec->own_m) : 0;
+    const double offsets =
+        form.shift == PACKED_OFFSETS ? K(QUANT_WIDEN_OFFSETS) * (0.5 + 1.0 / spec->own_m) : 0;
     const double scales = K(QUANT_WIDEN_SPAN) * 16 / (double)smaller(form.group, 64);
     return K(QUANT_WIDEN) + floats + spec->tile_n / 8.0 * (K(QUANT_WIDEN_COLUMNS) + scales + offsets);
 }

@@ -225,7 +225,8 @@ enum {
 
 const struct family quant90_family = {.name = "quant90",
                                       .source = "kernels/families/quantized/quant90.cu",
-                                      .options = COMMON_OPTIONS | DECODING_OPTIONS | OPTION_CLUSTER | OPTION_SPLIT_K,
+                                      .options =
+                                          COMMON_OPTIONS | DECODING_OPTIONS | OPTION_CLUSTER | OPTION_SPLIT_K,
                                       .geometry = geometry_90,
                                       .shapes = shapes_90,
                                       .narrow_shapes = narrow_shapes_90,

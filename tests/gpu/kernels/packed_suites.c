@@ -107,8 +107,8 @@ void suite_packed(struct case_list *list)
     add_exact_cases(list, "int4g128bf16", "*", 13, 321, 2184);
     add_exact_cases(list, "int4g128bf16", "*", 50, 258, 1100);
     add_exact_cases(list, "int4g128bf16", "*", 300, 258, 1032);
-    add_exact_cases(list, "int4g32ko", "*_widen*", 13, 321, 2184);
-    add_exact_cases(list, "e2m1g32e8m0", "*_stream_k", 5, 130, 1100);
+    add_exact_cases(list, "int4g32ko", "*_widen*@(_stream_k|_split_k2)", 13, 321, 2184);
+    add_exact_cases(list, "e2m1g32e8m0", "*_by2_stream_k", 5, 130, 1100);
     add_exact_cases(list, "fp8_block", "*", 130, 324, 1100);
 
     for (int m = 1; m < 300; m = 4 * m + 1) {
