@@ -10,7 +10,6 @@
 constexpr bool STAGGERS = DEFERRED_COLUMNS || (GATED && WARPS_M == 8);
 constexpr u32 STAGGER = !STAGGERS ? 0 : STAGES > 3 ? 3 : STAGES - 1; // steps, fewer than the ring holds
 constexpr u32 C_LEAD_STEPS = 8; // long enough for C to reach L2, and too short for it to be pushed out again
-constexpr u32 SHALLOW_STEPS = 3;
 static_assert(PROMOTES || (PARTS == 1 && CHUNK_N == TILE_N), "only promotion takes a tile in pieces");
 
 struct Consumer {
@@ -174,19 +173,6 @@ struct Consumer {
         return {tiles.now.output, tiles.row() + int(warp / 4 * BANDS * 64 + warp % 4 * 16), tiles.column()};
     }
 
-    // A shallow tile ends before its C could arrive, so that is asked for a whole tile earlier. Shallow tiles
-    // are never claimed. Small ones would lose more time in finding their successor.
-    METHOD void prefetch_next_c(const epilogue_params &p, Tiles tiles, bool found) const
-    {
-#if !GROUPED && defined C_TYPE && SPLIT == 1 && TILE_M * TILE_N >= 128 * 64
-        const u32 next = tiles.position.whole_tile + (found ? 0 : tiles.plan.units);
-        if (tiles.plan.steps <= SHALLOW_STEPS && next < tiles.plan.tiles) {
-            tiles.now = schedule_tile(&tiles.plan, next);
-            TileTerms::prefetch(p, corner_of(tiles));
-        }
-#endif
-    }
-
     METHOD void run(const sm90_params &p, Tiles &tiles, u8 *scratch)
     {
         const epilogue_params &epilogue = p.gemm.epilogue;
@@ -205,7 +191,6 @@ struct Consumer {
                 tiles.await_successor(p);
                 continue;
             }
-            prefetch_next_c(epilogue, tiles, FINDS_FIRST || !turn);
             if (PINGPONG && turn)
                 await_turn(team);
             Sum sums[SUMS];
