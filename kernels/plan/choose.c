@@ -45,9 +45,9 @@ static uint64_t summation_of(const struct arrangement *a)
     const uint64_t cuts = a->spec.stream_k ? stream_k_cuts(a) : 0;
     if ((a->spec.stream_k && !cuts) || a->spec.via) /* by way of s8, the guard judges whole tiles */
         return 0;
-    uint64_t family = 0;
-    while (families[family] != a->spec.family)
-        family++;
+    uint64_t family = 0; /* among those that multiply, which are far fewer than the 31 that fit */
+    for (const struct family *const *each = families; *each != a->spec.family; each++)
+        family += (*each)->add_launch != NULL;
     const uint64_t parts = (uint64_t)a->geometry.warps_k * a->geometry.threads_k * a->spec.split;
     const uint64_t kind = 1 + family * 4 + a->spec.swapped * UINT64_C(2) + (a->spec.tf32 || a->spec.widens);
     const bool half_steps =
