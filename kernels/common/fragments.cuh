@@ -99,25 +99,29 @@ template <int columns> INLINE void prefetch_c(const epilogue_params &p, Place at
     }
 }
 
+// Of the `columns` that are left, which end with a whole vector.
 template <bool by_fours, int count>
-INLINE void load_row_of_c(Addends (&c)[count][2], int half, const Addend *row)
+INLINE void load_row_of_c(Addends (&c)[count][2], int half, const Addend *row, int columns)
 {
 #pragma unroll
     for (int i = 0; i < count; i += by_fours ? 4 : 1) {
         if constexpr (by_fours) {
-            const uint4 whole = global(reinterpret_cast<const uint4 *>(row) + i + threadIdx.x % 4);
+            uint4 whole = {};
+            if (i * ACROSS < columns - int(threadIdx.x % 4 * ACROSS))
+                whole = global(reinterpret_cast<const uint4 *>(row) + i + threadIdx.x % 4);
             u32 words[4] = {whole.x, whole.y, whole.z, whole.w};
             trade_words(words);
 #pragma unroll
             for (int j = 0; j < 4; j++)
                 memcpy(&c[i + j][half], words + j, 4);
-        } else {
+        } else if (i * ACROSS < columns) {
             c[i][half] = global(reinterpret_cast<const Addends *>(row) + 4 * i + threadIdx.x % 4);
         }
     }
 }
 
-// Of `count` fragments from column `first`. Past an edge it reads the edge, for results that are not stored.
+// Of `count` fragments from column `first`. Past an edge it reads the edge, or nothing, for results that are
+// not stored.
 template <int count> INLINE void load_c(const epilogue_params &p, Addends (&c)[count][2], Place at, int first)
 {
     const int lane = threadIdx.x % 32, column = first + lane % 4 * PER_LANE;
@@ -127,10 +131,10 @@ template <int count> INLINE void load_c(const epilogue_params &p, Addends (&c)[c
         rows[half] = element<Addend>(p.c, at.batch, min(at.row + lane / 4 + 8 * half, p.rows - 1), 0);
     constexpr bool BY_FOURS = sizeof(Addend) == 2 && count % 4 == 0;
     if (has_aligned_rows<Addend>(p.c, BY_FOURS ? 16 : alignof(Addends)) &&
-        first + count * ACROSS <= p.columns) {
+        (first + count * ACROSS <= p.columns || p.columns % ACROSS == 0)) {
 #pragma unroll
         for (int half = 0; half < 2; half++)
-            load_row_of_c<BY_FOURS>(c, half, rows[half] + first);
+            load_row_of_c<BY_FOURS>(c, half, rows[half] + first, p.columns - first);
     } else {
 #pragma unroll
         for (int i = 0; i < count * PER_LANE; i++) {

@@ -11,7 +11,8 @@ constexpr int PROMPT_COLUMNS = TILE_N - DEFERRED_COLUMNS;
 // These follow from the registers that are free at the end of a tile.
 constexpr bool LOADS_TERMS_EARLY = !PROMOTES && !DIRECT && !GATED;
 constexpr bool STAGES_BIAS = DEFERRED_COLUMNS && BANDS == 1 && ADDS_BIAS && !SWAPPED && !SCALED;
-constexpr int REGISTERS_FOR_C = DEFERRED_COLUMNS ? 32 : MATH_WARPS > 8 ? 8 : 16;
+constexpr bool HAS_ROOM = BLOCKS_PER_SM == 1 && MATH_WARPS <= 8 && PARTS == 1 && SUMS <= 64 && !STREAM_K;
+constexpr int REGISTERS_FOR_C = HAS_ROOM ? 64 : DEFERRED_COLUMNS ? 32 : MATH_WARPS > 8 ? 8 : 16;
 
 // A tile's bias in the warp's staging memory, which is idle until the results have been combined. A lane
 // finds the four values for two fragments side by side, so that one load does the work of four shuffles.
