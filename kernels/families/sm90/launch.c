@@ -40,6 +40,9 @@ void sm90_map_lines(struct builder *builder, const struct arrangement *a, const 
     }
     if (spec_is_halved(&a->spec) && input->side.id == OPERAND_B && input->k_major)
         map.box[1] /= 2;
+    /* Fetching the next step's line too makes a thin product 4% slower. */
+    if (input->k_major && (a->x.read_once || a->y.read_once) && !a->spec.weights && !a->spec.grouping)
+        map.l2_promotion = PROMOTE_128;
     if (a->spec.tf32)
         map.data_type = MAP_TF32; /* rounds as it loads, where the tensor cores would truncate */
     builder_map(builder, &maps->whole, location, &map);
