@@ -116,6 +116,7 @@ enum family_option {
     OPTION_PINGPONG = 1 << 9,
     OPTION_DIRECT = 1 << 10,
     OPTION_WIDEN = 1 << 11,
+    OPTION_TURNED = 1 << 13, /* of a shape alone: it is offered the other way round than D's layout */
     OPTION_PACKED = 1 << 20, /* it takes only a packed B, which no other family does */
     OPTION_GROUPED = 1 << 24,
     OPTION_GATE = 1 << 25,
@@ -124,7 +125,9 @@ enum family_option {
     OPTION_VIA_S8 = 1 << 21 /* computes rejected tiles; and, on tensor cores, stores residues as s8 */
 };
 
-/* One of the shapes that the planner chooses among. Any other that a family can build can be named. */
+/* One of the shapes that the planner chooses among. Any other that a family can build can be named. If
+ * tile_n is 0, the planner fits it to the problem: it becomes the least with which the tiles make one wave.
+ */
 struct kernel_shape {
     int tile_m, tile_n, cluster_m, cluster_n, split, blocks_per_sm;
     unsigned options; /* of OPTION_STREAM_K, OPTION_PINGPONG, OPTION_DIRECT and OPTION_WIDEN */

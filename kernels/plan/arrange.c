@@ -67,6 +67,33 @@ static gemmd_type offered_via(const struct problem *problem)
     return large && problem->precision == needed ? via : GEMMD_TYPE_DEFAULT;
 }
 
+static bool is_listed(const struct kernel_shape *listed, const struct kernel_shape *shape)
+{
+    for (; listed->tile_m; listed++)
+        if (listed->tile_m == shape->tile_m && listed->tile_n == shape->tile_n &&
+            listed->split == shape->split && listed->options == shape->options && !listed->only_double)
+            return true;
+    return false;
+}
+
+/* Such widths need direct stores, which only a thin product or a very deep one can afford. A thin one then
+ * takes its weights through nearly every SM. */
+static bool fit_width(struct kernel_shape *shape, const struct problem *problem, const struct gpu *gpu,
+                      bool swapped)
+{
+    enum { GRAIN = 8, THIN_MIN = 24, THIN_MAX = 128, DEEP_MIN = 96, DEEP_MAX = 192, DEEP_K = 8192 };
+    const int64_t rows = swapped ? problem->n : problem->m, columns = swapped ? problem->m : problem->n;
+    const int64_t across = gpu->sm_count / shape->split / problem->batch / divide_up(rows, shape->tile_m);
+    if (!across || dtype_bytes(problem->operands[OPERAND_A].type) > 2 || problem->grouping || problem->gate)
+        return false;
+    const int64_t width = round_up(divide_up(columns, across), GRAIN);
+    const bool pays = shape->options & OPTION_TURNED
+                          ? problem->k >= DEEP_K && across > 1 && width >= DEEP_MIN && width <= DEEP_MAX
+                          : round_up(rows, 64) == shape->tile_m && width >= THIN_MIN && width <= THIN_MAX;
+    shape->tile_n = pays ? (int)width : 0;
+    return pays;
+}
+
 static void visit_shapes(const struct family *family, bool narrow, const struct problem *problem,
                          const struct gpu *gpu, spec_visitor *visit, void *context)
 {
@@ -78,11 +105,15 @@ static void visit_shapes(const struct family *family, bool narrow, const struct 
         return;
     for (; listed->tile_m; listed++) {
         struct kernel_shape shape = *listed;
+        const bool turned = shape.options & OPTION_TURNED;
+        if (!shape.tile_n &&
+            (!fit_width(&shape, problem, gpu, swapped != turned) || is_listed(family->shapes, &shape)))
+            continue;
         while (narrow && shape.tile_n < width)
             shape.tile_n *= 2;
         const bool general_shapes_cover = narrow && swapped == is_by_columns(problem) && shape.tile_n >= 64;
         for (int way = 0; way < 4 && !general_shapes_cover; way++) {
-            struct kernel_spec spec = spec_for_problem(family, problem, swapped);
+            struct kernel_spec spec = spec_for_problem(family, problem, swapped != turned);
             spec.triangle = way & 1;
             spec.via = way & 2 ? offered_via(problem) : GEMMD_TYPE_DEFAULT;
             if ((way && narrow) || (way & 1 && !symmetry_is_triangle(problem)) || (way & 2 && !spec.via))

@@ -10,6 +10,7 @@ enum { STREAM_K = OPTION_STREAM_K, PINGPONG = OPTION_PINGPONG, DIRECT = OPTION_D
 #define SHAPE(m, n, cluster_m, cluster_n, options) {m, n, cluster_m, cluster_n, 1, 1, options, false, 0, 0}
 #define BY(m, n, blocks, options) {m, n, 1, 1, 1, blocks, options, false, 0, 0}
 #define SPLIT_K(m, n, split, blocks) {m, n, 1, 1, split, blocks, DIRECT, false, 0, 0}
+#define FITTED(m, split, options) {m, 0, 1, 1, split, 1, DIRECT | (options), false, 0, 0}
 #define DOUBLE(m, n, blocks) {m, n, 1, 1, 1, blocks, DIRECT, true, 0, 0}
 #define DOUBLE_STREAM_K(m, n) {m, n, 1, 1, 1, 1, DIRECT | STREAM_K, true, 0, 0}
 
@@ -30,7 +31,8 @@ static const struct kernel_shape shapes[] = {
     SHAPE(128, 128, 2, 2, STREAM_K), SHAPE(128, 128, 4, 1, STREAM_K), SHAPE(128, 128, 4, 2, STREAM_K),
     SHAPE(128, 128, 4, 4, STREAM_K), SHAPE(128, 192, 2, 1, STREAM_K),
     SPLIT_K(64, 64, 2, 1), SPLIT_K(64, 64, 4, 1), SPLIT_K(64, 64, 8, 1), SPLIT_K(128, 64, 2, 1),
-    SPLIT_K(128, 64, 4, 1), SPLIT_K(64, 80, 2, 1), SPLIT_K(128, 80, 2, 1),
+    SPLIT_K(128, 64, 4, 1),
+    FITTED(64, 1, 0), FITTED(64, 2, 0), FITTED(128, 1, 0), FITTED(128, 2, 0), FITTED(192, 1, OPTION_TURNED),
     DOUBLE(128, 128, 1), DOUBLE(128, 96, 1), DOUBLE(128, 64, 1), DOUBLE(64, 128, 1), DOUBLE(64, 64, 1),
     DOUBLE(64, 32, 2), DOUBLE(32, 32, 3), DOUBLE_STREAM_K(128, 128), DOUBLE_STREAM_K(64, 128), {0}};
 
