@@ -2,9 +2,9 @@
 #include "kernels/core/builder.h"
 #include "kernels/core/cost.h"
 
-COST(SKINNY_MICROSECONDS, 1.789); /* a launch, with its first loads and the sum over its warps */
-COST(SKINNY_PER_KIB, 7.725);      /* clocks: loading operands and shifting them into line */
-COST(SKINNY_LATENCY, 1708);       /* clocks that a warp waits for one step's loads */
+COST(SKINNY_MICROSECONDS, 1.928); /* a launch, with its first loads and the sum over its warps */
+COST(SKINNY_PER_KIB, 8.005);      /* clocks: loading operands and shifting them into line */
+COST(SKINNY_LATENCY, 2420);       /* clocks that a warp waits for one step's loads */
 
 static const struct kernel_shape narrow_shapes[] = {{16, 8, 1, 1, 1, 1, 0, false, 0, 0}, {0}};
 

@@ -1,8 +1,8 @@
 #include "kernels/families/sm90/parts.h"
 
 COST(SHARED_PER_KIB, 5.32);     /* clocks: shared memory's bandwidth, for TMA's writes and wgmma's reads */
-COST(STEP_LEAST, 231.1);        /* clocks from a full barrier to the end of even the smallest wgmma */
-COST(LONE_WARPGROUP, 0.3046);   /* share of a warpgroup's own multiplies that adds to that */
+COST(STEP_LEAST, 197.3);        /* clocks from a full barrier to the end of even the smallest wgmma */
+COST(LONE_WARPGROUP, 0.3525);   /* share of a warpgroup's own multiplies that adds to that */
 COST(PROMOTION, 0.003469);      /* share more tensor-core time, where each step starts from zero */
 COST(PROMOTION_LATENCY, 84.91); /* clocks to wait for 64 columns of a step and add them in f32 */
 COST(STRIPS_PER_KIB, 29.63);    /* clocks: results go by stmatrix and TMA */
@@ -12,9 +12,9 @@ COST(ROWS_PER_KIB, 24.53);          /* clocks more for that tile's bytes */
 COST(DEFERRED_SHARE, 0.1855);       /* share of an epilogue that a deferred store hides */
 COST(DRIFT_SHARE, 0.28);            /* share hidden between shallow tiles, as two warpgroups drift apart */
 COST(DRIFT_STEPS, 5);               /* steps of a tile from which the ring keeps them together */
-COST(SPLIT, 311.4);                 /* clocks: split-K's cluster barrier */
-COST(SPLIT_PER_KIB, 58.05);         /* clocks: its sums cross distributed shared memory */
-COST(SPLIT_PER_BLOCK, 38.06);       /* clocks for each block of its cluster */
+COST(SPLIT, 264.9);                 /* clocks: split-K's cluster barrier */
+COST(SPLIT_PER_KIB, 34.69);         /* clocks: its sums cross distributed shared memory */
+COST(SPLIT_PER_BLOCK, 38.45);       /* clocks for each block of its cluster */
 COST(STREAM, 1596);                 /* clocks: stream-K's atomic on a tile's counter */
 COST(STREAM_UNCUT, 640.4);          /* clocks: its bookkeeping, where it cuts no tile */
 COST(STREAM_STAGE, 100.1);          /* clocks for each stage, which drains before the gather */
@@ -24,11 +24,27 @@ COST(PART_PER_KIB, 26.59);          /* clocks more for that part's bytes */
 COST(PREFETCH_PER_LINE, 0.002623);  /* microseconds saved by a line prefetched to L2 during the last launch */
 COST(EARLY_PER_LINE, 0.001206); /* microseconds saved by a line loaded to a stage during the last launch */
 COST(EARLY_SHARED_PER_LINE, 0.0003262); /* microseconds instead, if other blocks load that line too */
-COST(HEAD_START_SLICED, 0.1969);        /* share of that which slices keep: memory idles in the reduction */
+COST(HEAD_START_SLICED, 0.1892);        /* share of that which slices keep: memory idles in the reduction */
 COST(HEAD_START_STREAM, 0.0404);        /* share that stream-K keeps: memory idles during the gather */
 COST(DOUBLE_PER_BOX, 100);      /* clocks for the producer to issue a box, beside warps that multiply f64 */
 COST(DOUBLE_STORE_PER_KIB, 20); /* clocks more for f64 results, which no multiply overlaps */
-COST(IDLE_SMS_MICROSECONDS, 4); /* for a whole GPU of idle SMs, if the kernel before allows no head start */
+COST(IDLE_SMS_MICROSECONDS,
+     1.432); /* for a whole GPU of idle SMs, if the kernel before allows no head start */
+
+COST(ZEROS_PER_LINE, 6.717);  /* clocks for TMA to complete a line of a box with zeros, past the end of k */
+COST(RAGGED_PER_LINE, 1.897); /* the same, past the last row of an operand that is not k-major */
+
+/* Shallow and thin products of narrow types spend much of their time on that. */
+static void add_zeros(const struct arrangement *a, const struct input *input, int tile_rows,
+                      struct tile_load *load)
+{
+    const int tile_k = a->geometry.tile_k;
+    const double rows = (double)smaller(tile_rows, input->rows),
+                 lines = input->k_major ? rows : ceil(rows / tile_k) * tile_k;
+    load->fill += lines * (a->schedule.steps - (double)a->k / tile_k) / a->schedule.steps * K(ZEROS_PER_LINE);
+    if (!input->k_major && input->rows % tile_k)
+        load->fill += tile_k * K(RAGGED_PER_LINE) / (double)divide_up(input->rows, tile_rows);
+}
 
 static struct step_cost wgmma_step(const struct arrangement *a, double stage_bytes)
 {
@@ -116,6 +132,10 @@ void sm90_cost(const struct arrangement *a, struct block_work *work)
     work->step = wgmma ? wgmma_step(a, work->x.bytes + work->y.bytes) : cost_mma_step(a, work, 1);
     if (!wgmma)
         add_doubles(a, work);
+    if (dtype_bytes(a->spec.input) <= 2) {
+        add_zeros(a, &a->x, a->spec.tile_m, &work->x);
+        add_zeros(a, &a->y, a->spec.tile_n, &work->y);
+    }
     cost_add_ring(a, work);
     if (a->out_mapped)
         work->store = stored_kib(a) * (K(STRIPS_PER_KIB) + K(NARROW_STRIPS_PER_KIB) * extra_strips(a));

@@ -13,10 +13,11 @@ COST(UNALIGNED_PER_KIB, 5.753); /* clocks more for results whose rows do not sta
 COST(PAIRS_PER_1024, 234.4);    /* clocks for 1024 results stored from registers as vectors */
 COST(SCATTER_PER_1024, 392.8);  /* clocks for 1024 results stored from registers singly */
 COST(EPILOGUE_WARPS, 0.03236);  /* share more where only four warps store */
-COST(FUSED_PER_1024, 60);  /* clocks for 1024 results: a smooth activation takes two of these, and C three */
+COST(FUSED_PER_1024,
+     72.46);               /* clocks for 1024 results: a smooth activation takes two of these, and C three */
 COST(TURNS_SHARE, 0.8133); /* share of its epilogues and steps that a ping-pong block takes in series */
 COST(STACKED_EPILOGUE, 0.2535); /* share of an epilogue that the SM's other blocks do not hide */
-COST(STACKED_SPLIT, 0.4708);    /* share more where split-K clusters share SMs, and wait on each other */
+COST(STACKED_SPLIT, 0.2367);    /* share more where split-K clusters share SMs, and wait on each other */
 COST(RESTART, 4412);            /* clocks: a block that is not persistent starts with an empty pipeline */
 
 static struct tile_load load_of(const struct arrangement *a, const struct input *input, int tile_rows,

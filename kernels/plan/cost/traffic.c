@@ -8,9 +8,9 @@ COST(L2_PER_MB, 0.003737);      /* microseconds for what L2 serves, once equal r
 COST(L2_WRITE_PER_MB, 0.09545); /* microseconds for results to reach L2 */
 COST(MERGE_GROUPS, 5.913);      /* groups of SMs, within each of which equal requests merge */
 COST(OUT_OF_STEP, 0.1213);      /* share more requests, where stream-K's units are at different k */
-COST(SPLIT_APART, 0.6206);      /* share more requests, where split-K's neighbours are */
+COST(SPLIT_APART, 0.4564);      /* share more requests, where split-K's neighbours are */
 COST(PARTS_APART, 0.9757);      /* share more requests, where stream-K cuts tiles evenly */
-COST(PACKED_PER_MB, 0.02083);   /* microseconds more, where a large split-K cluster shares one port to L2 */
+COST(PACKED_PER_MB, 0.0156);    /* microseconds more, where a large split-K cluster shares one port to L2 */
 COST(UNEVEN_PORTS, 15.89);      /* ratio of L2 time for idle SMs: the busy ones are on few of the ports */
 COST(UNEVEN_MEMORY, 0.2775);    /* the same, of memory's time */
 COST(READ_PER_MB, 0.3022);      /* microseconds from memory */
@@ -19,20 +19,20 @@ COST(FASTER_MEMORY_SHARE, 0.7328); /* share that is reached of a nominal rate be
 COST(SHORT_RUNS, 0.01094);         /* share more bytes, where a block reads runs of only 128 */
 COST(L2_PRESSURE, 9.421);          /* inputs of 1 / this of L2 are evicted before they are read again */
 COST(REREAD, 1.865);               /* ratio for an evicted operand that the next band reads again */
-COST(SCATTERED, 0.2104);         /* share that each further reader reads again, if they are at different k */
-COST(SECOND_READER, 0.06656);    /* share that is read twice, when two SMs ask for it at once */
-COST(LEFT_IN_L2, 0.2113);        /* share of L2 that still holds what a repack wrote */
-COST(STRAGGLING, 0.3379);        /* share of a partly empty last wave for which memory idles */
-COST(STRAGGLING_FREE, 0.0421);   /* share of the waves that may be empty at no cost */
-COST(STACKED_TRIGGERED, 0.1382); /* share more, where a late-triggered launch has more blocks than SMs */
-COST(DIRECT_PER_MB, 0.4094);     /* microseconds more for 16-bit results stored from registers */
-COST(ROWS_PER_MB, 0.2148);       /* microseconds more for results stored without a tensor map */
+COST(SCATTERED, 0.2104);          /* share that each further reader reads again, if they are at different k */
+COST(SECOND_READER, 0.06656);     /* share that is read twice, when two SMs ask for it at once */
+COST(LEFT_IN_L2, 0.2113);         /* share of L2 that still holds what a repack wrote */
+COST(STRAGGLING, 0.3379);         /* share of a partly empty last wave for which memory idles */
+COST(STRAGGLING_FREE, 0.0421);    /* share of the waves that may be empty at no cost */
+COST(STACKED_TRIGGERED, 0.08911); /* share more, where a late-triggered launch has more blocks than SMs */
+COST(DIRECT_PER_MB, 0.4094);      /* microseconds more for 16-bit results stored from registers */
+COST(ROWS_PER_MB, 0.2148);        /* microseconds more for results stored without a tensor map */
 COST(ONE_WARPGROUP_PER_MB, 0.08339);   /* microseconds more by TMA: one warpgroup has few stores in flight */
 COST(NARROWEST_PER_MB, 0.07459);       /* microseconds more for strips of 32 bytes */
 COST(UNALIGNED_PER_MB, 0.1054);        /* microseconds more for rows that do not start on 128 bytes */
 COST(UNALIGNED_NARROW_PER_MB, 0.1184); /* microseconds more again, for each further strip of such a line */
-COST(C_PER_MB, 0.25);                  /* microseconds more for results that add C */
-COST(STACKED_C_PER_MB, 0.3);   /* microseconds more again: blocks that share an SM load C in few registers */
+COST(C_PER_MB, 0.2365);                /* microseconds more for results that add C */
+COST(STACKED_C_PER_MB, 0.415); /* microseconds more again: blocks that share an SM load C in few registers */
 COST(POWER_MULTIPLY, 0.06704); /* microseconds of the power limit for a million tensor-core clocks */
 COST(POWER_PADDING, 1.062);    /* ratio of the energy of padding to that of data */
 COST(POWER_SHARED_PER_MB, 0.02084);  /* microseconds of the power limit for shared memory's traffic */
