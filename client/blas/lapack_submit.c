@@ -6,6 +6,7 @@
 #include <complex.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "client/blas/lapack_call.h"
 #include "client/lib/base/buffer.h"
@@ -75,6 +76,14 @@ static gemmd_status submit_wide_integers(const struct lapack_call *call, gemmd_c
     return status;
 }
 
+static gemmd_status submit_plain(const struct lapack_call *call, gemmd_client *client,
+                                 struct patience patience, struct outcome *outcome)
+{
+    return call->wide && index_of_integers(&call->request) >= 0
+               ? submit_wide_integers(call, client, patience, outcome)
+               : lapack_submit(call->request, client, patience, outcome);
+}
+
 /* ---- Small Cholesky factors in single precision ----
  * cuSOLVER's diagonal errs by up to four roundings where LAPACK's errs by one, and at a small order no other
  * error hides that. Such a call's time is all latency, so it is done in double precision. */
@@ -112,6 +121,63 @@ static gemmd_status submit_widened(const gemmd_lapack_call *single, gemmd_client
         convert_triangle(single, &wide);
     free(wide.arrays[0].data);
     return status;
+}
+
+/* ---- Small least squares ----
+ * A GPU forms the singular vectors and multiplies by them, which takes more roundings than LAPACK's way. At a
+ * small order that shows, so the solution is refined once, with residuals in extended precision. */
+
+enum { REFINED_ORDER_MAX = 16 };
+
+static bool is_refined(const gemmd_lapack_call *request)
+{
+    return request->routine == GEMMD_GELSD &&
+           MAX(MAX(request->m, request->n), request->k) <= REFINED_ORDER_MAX;
+}
+
+/* `b` holds the right-hand sides, and B the solutions. They stay as they are if the daemon fails now. */
+static void refine(gemmd_lapack_call request, void *b, gemmd_client *client, struct patience patience)
+{
+    const gemmd_type type = request.type;
+    void *x = request.arrays[1].data;
+    const int64_t ld = request.arrays[1].ld;
+    for (int64_t j = 0; j < request.k; j++)
+        for (int64_t i = 0; i < request.m; i++) {
+            long double complex residual = element_at(b, type, j * REFINED_ORDER_MAX + i);
+            for (int64_t l = 0; l < request.n; l++)
+                residual -= (long double complex)element_at(request.arrays[0].data, type,
+                                                            l * request.arrays[0].ld + i) *
+                            element_at(x, type, j * ld + l);
+            element_set(b, type, j * REFINED_ORDER_MAX + i, (double complex)residual);
+        }
+    request.arrays[1].data = b;
+    request.arrays[1].ld = REFINED_ORDER_MAX;
+    request.arrays[2].data = (double[REFINED_ORDER_MAX]){0};
+    request.arrays[3].data = &(int32_t){0};
+    struct outcome outcome = {0};
+    if (lapack_submit(request, client, patience, &outcome) != GEMMD_OK || outcome.why_not)
+        return;
+    /* The rows past n give the residuals' lengths, and are replaced. */
+    for (int64_t j = 0; j < request.k; j++)
+        for (int64_t i = 0; i < MAX(request.m, request.n); i++)
+            element_set(x, type, j * ld + i,
+                        element_at(b, type, j * REFINED_ORDER_MAX + i) +
+                            (i < request.n ? element_at(x, type, j * ld + i) : 0));
+}
+
+static gemmd_status submit_refined(const struct lapack_call *call, gemmd_client *client,
+                                   struct patience patience, struct outcome *outcome)
+{
+    const gemmd_lapack_call *request = &call->request;
+    double complex b[REFINED_ORDER_MAX * REFINED_ORDER_MAX] = {0};
+    for (int64_t j = 0; j < request->k; j++)
+        for (int64_t i = 0; i < request->m; i++)
+            element_set(b, call->type, j * REFINED_ORDER_MAX + i,
+                        element_at(request->arrays[1].data, call->type, j * request->arrays[1].ld + i));
+    TRY(submit_plain(call, client, patience, outcome));
+    if (!outcome->why_not)
+        refine(*request, b, client, patience);
+    return GEMMD_OK;
 }
 
 /* ---- syevr, as a selection from all that syevd finds ---- */
@@ -200,10 +266,10 @@ static gemmd_status submit(const void *given, gemmd_client *client, struct patie
         TRY(submit_selection(call, client, patience, outcome));
     else if (is_widened(&call->request))
         TRY(submit_widened(&call->request, client, patience, outcome));
-    else if (call->wide && index_of_integers(&call->request) >= 0)
-        TRY(submit_wide_integers(call, client, patience, outcome));
+    else if (is_refined(&call->request))
+        TRY(submit_refined(call, client, patience, outcome));
     else
-        TRY(lapack_submit(call->request, client, patience, outcome));
+        TRY(submit_plain(call, client, patience, outcome));
     if (outcome->why_not)
         return GEMMD_OK;
     lapack_call_succeed(call, &lengths);

@@ -1,5 +1,6 @@
 """LAPACK under the shim, judged by netlib's testers and by NumPy's own tests."""
 
+import itertools
 import os
 import re
 import signal
@@ -65,6 +66,12 @@ def cholesky_is_rounded_once(dtype, lower):
     h = (s + 1j * (a - a.T) / 9 if dtype == "F" else s).astype(dtype)
     single, double = (sl.cho_factor(x, lower)[0] for x in (h, h.astype(np.result_type(h, float))))
     return bool((single == double.astype(dtype)).all())
+
+def least_squares_is_exact(solve, dtype, m, n):
+    b = np.eye(m, n) + 30  # an unrefined solution errs by tens of roundings
+    x = np.arange(1, 2 * n + 1).reshape(n, 2) * (1 + 2j if dtype in "FD" else 1)
+    found = solve(b.astype(dtype), np.einsum("ij,jk", b, x).astype(dtype))[0]
+    return bool(abs(found - x).max() <= 4 * np.finfo(dtype).eps * abs(x).max())
 
 def same_as_host(name, matrix):
     # Without the shim's name, SciPy's library gives its own function.
@@ -137,11 +144,12 @@ def test_syevr_selects_by_index_and_by_value(cpu_daemon):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
-def test_a_small_single_precision_cholesky_factor_is_rounded_once(request, device):
+def test_small_cholesky_factors_and_least_squares_err_by_few_roundings(request, device):
     with Python(SCIPY, {**preloaded(request.getfixturevalue(f"{device}_daemon")), **ONE_THREAD}) as python:
-        assert python(
-            "all(cholesky_is_rounded_once(dtype, lower) for dtype in 'fF' for lower in (False, True))"
-        )
+        for dtype, lower in itertools.product("fF", (False, True)):
+            assert python(f"cholesky_is_rounded_once({dtype!r}, {lower})")
+        for solve, dtype, m in itertools.product(("sl.lstsq", "np.linalg.lstsq"), "fdFD", (5, 9)):
+            assert python(f"least_squares_is_exact({solve}, {dtype!r}, {m}, 5)"), (solve, dtype, m)
 
 
 def test_gesdd_destroys_its_matrix_as_the_hosts_does(cpu_daemon):
