@@ -52,11 +52,7 @@ struct ring_params {
     struct gemm_params gemm;
     struct ring_divisors divisors;
     int step_k; /* the k of one step of the schedule: the tile's own, or that of the product being mended */
-    /* The first `warming_blocks` prefetch `warmed_k` while the previous launch ends. A block lets the next
-     * launch start once it has only `trigger_k` left to load, so that those prefetches fill the gap, and take
-     * nothing from it. */
-    unsigned warming_blocks;
-    int warmed_k, trigger_k;
+    unsigned warming_blocks; /* that prefetch their operands while the previous launch ends */
     /* If `flags` is not 0, a simt launch mends a split product: see split.h. */
     unsigned long long flags, x_witnesses, y_witnesses;
 };

@@ -21,28 +21,27 @@ INLINE Span find_span(const ring_params &p, u32 number)
             min(p.gemm.k, int(work.step_end * p.step_k))};
 }
 
-// Waits for the previous launch. While that ends, the blocks of the first wave bring their first steps as far
-// as L2.
+// Waits for the previous launch. While that ends, a shallow product's first blocks bring their operands to
+// L2.
 INLINE void start_block(const ring_params &p, const Span &at)
 {
     const gemm_params &g = p.gemm;
     const int depth = at.k_end - at.k_begin;
     if (blockIdx.x < p.warming_blocks) {
         prefetch_tile(g.x, element<STORED>(g.x, at.batch * g.x_batch_step, at.row, at.k_begin),
-                      min(TILE_M, g.x_rows - at.row), min(depth, p.warmed_k));
+                      min(TILE_M, g.x_rows - at.row), depth);
         prefetch_tile(g.y, element<STORED>(g.y, at.batch * g.y_batch_step, at.column, at.k_begin),
-                      min(TILE_N, g.y_rows - at.column), min(depth, p.warmed_k));
+                      min(TILE_N, g.y_rows - at.column), depth);
     }
-    await_previous_kernel(depth <= p.trigger_k);
+    await_previous_kernel();
 }
 
 // Calls multiply(stage, k) for each step, with the count of k that the stage holds.
 template <class XTile, class YTile, class Multiply>
-INLINE void walk_ring(const ring_params &ring, const Span &at, u8 *shared, Multiply multiply)
+INLINE void walk_ring(const gemm_params &p, const Span &at, u8 *shared, Multiply multiply)
 {
     constexpr int LEAD = (STAGES - 1) * TILE_K, STAGE_BYTES = XTile::BYTES + YTile::BYTES;
     static_assert(STAGES * STAGE_BYTES <= SHARED_BYTES, "the ring fits");
-    const gemm_params &p = ring.gemm;
     XTile x(p.x, at.batch * p.x_batch_step, at.row, p.x_rows, at.k_begin, at.k_end);
     YTile y(p.y, at.batch * p.y_batch_step, at.column, p.y_rows, at.k_begin, at.k_end);
     const int depth = at.k_end - at.k_begin;
@@ -55,8 +54,6 @@ INLINE void walk_ring(const ring_params &ring, const Span &at, u8 *shared, Multi
             asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
             __syncthreads();
         }
-        if (u32(ring.trigger_k) - u32(unfilled) < TILE_K)
-            trigger_next_kernel();
         if (unfilled > 0) {
             x.fill(shared + stage);
             y.fill(shared + stage + XTile::BYTES);

@@ -28,13 +28,11 @@ struct ring_divisors ring_divisors_of(const struct schedule *s)
 void ring_add_launch(struct builder *builder, const struct arrangement *a)
 {
     const struct split_marks *marks = builder->mending;
-    struct ring_params params = {
-        .divisors = ring_divisors_of(&a->schedule),
-        .step_k = marks ? marks->step_k : a->geometry.tile_k,
-        .warming_blocks = marks ? 0 : (unsigned)arrangement_capacity(a),
-        .warmed_k = a->spec.stages * a->geometry.tile_k,
-        .trigger_k =
-            marks || ring_block_k(a) <= 2 * a->spec.stages * a->geometry.tile_k ? PROBLEM_EXTENT_MAX : 0};
+    /* A deeper product loses more by prefetching than it gains. */
+    const bool warms = !marks && a->schedule.steps <= (unsigned)a->spec.stages;
+    struct ring_params params = {.divisors = ring_divisors_of(&a->schedule),
+                                 .step_k = marks ? marks->step_k : a->geometry.tile_k,
+                                 .warming_blocks = warms ? (unsigned)arrangement_capacity(a) : 0};
     builder_begin(builder, &a->spec, &params);
     builder_product(builder, a, &params.gemm);
     builder_point(builder, &params.gemm.x.address, builder->operands[a->x.side.id]);

@@ -83,7 +83,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     extern __shared__ __align__(128) u8 shared[];
     sum_each_tile<WarpSums>(p, shared, [&](const Span &at, WarpSums &warp) {
         const bool inside = warp.is_inside(p.gemm, at);
-        walk_ring<XTile, YTile>(p, at, shared, [&](const u8 *stage, int k) {
+        walk_ring<XTile, YTile>(p.gemm, at, shared, [&](const u8 *stage, int k) {
 #pragma unroll 1
             for (int chunk = warp.group; inside && chunk * CHUNK_K < k; chunk += WARPS_K)
                 multiply_chunk(warp, stage, chunk);

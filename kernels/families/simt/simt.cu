@@ -72,7 +72,7 @@ struct Tile : Span {
 
     METHOD void accumulate(u8 *shared, Position at, Sums &sums) const
     {
-        walk_ring<XTile, YTile>(p, *this, shared, [&](const u8 *stage, int count) {
+        walk_ring<XTile, YTile>(p.gemm, *this, shared, [&](const u8 *stage, int count) {
 #pragma unroll 1
             for (int k = at.k * VECTOR; k < count; k += THREADS_K * VECTOR)
                 multiply_vector(p.gemm, stage, at, k / VECTOR, sums);

@@ -96,7 +96,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         const bool inside = warp.is_inside(p.gemm, at);
 #pragma unroll 1
         for (bool mending = false;; mending = true) {
-            walk_ring<XTile, YTile>(p, at, shared, [&](const u8 *stage, int k) {
+            walk_ring<XTile, YTile>(p.gemm, at, shared, [&](const u8 *stage, int k) {
 #pragma unroll 1
                 for (int chunk = warp.group; inside && chunk * CHUNK_K < k; chunk += WARPS_K)
                     if (!mending)
