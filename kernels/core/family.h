@@ -165,10 +165,13 @@ struct family {
     const struct kernel_shape *shapes, *narrow_shapes;
     bool (*suits)(const struct kernel_spec *spec, const struct problem *problem); /* else not offered */
     unsigned superseded_by; /* features of GPUs on which its shapes are not offered */
+    int row_order_k;        /* up to which writing D takes longest, so that tiles go along its rows */
     int least_stages;       /* with which a shape is offered */
     int useful_stages;      /* the most that gain anything; 0 if it has no ring */
     /* Refines an arrangement that has one block for each tile, or says why it cannot run. */
     const char *(*arrange)(struct arrangement *a);
+    /* For an arrangement of whole tiles, a count of slices to weigh beside the one that fills the GPU. */
+    int (*other_slices)(const struct arrangement *a);
     void (*add_launch)(struct builder *builder, const struct arrangement *a);
     /* Sets work->step, and whatever else differs from the model's defaults. */
     void (*cost)(const struct arrangement *a, struct block_work *work);

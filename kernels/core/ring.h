@@ -12,6 +12,7 @@ struct ring_work {
 
 struct ring_divisors ring_divisors_of(const struct schedule *s);
 void ring_add_launch(struct builder *builder, const struct arrangement *a);
+int ring_even_slices(const struct arrangement *a);
 double ring_block_k(const struct arrangement *a); /* the most that one block takes */
 double ring_microseconds(const struct arrangement *a, struct ring_work work);
 

@@ -229,8 +229,9 @@ static void order_tiles(struct arrangement *a, const struct preference *wanted, 
                         int64_t tiles_n)
 {
     struct schedule *s = &a->schedule;
-    s->along_m =
-        wanted->raster == GEMMD_RASTER_AUTO ? a->x.rows > a->y.rows : wanted->raster == GEMMD_RASTER_ALONG_M;
+    const bool by_rows = a->k <= a->spec.family->row_order_k && !a->spec.triangle;
+    s->along_m = wanted->raster == GEMMD_RASTER_AUTO ? !by_rows && a->x.rows > a->y.rows
+                                                     : wanted->raster == GEMMD_RASTER_ALONG_M;
     s->tiles_along = (unsigned)(s->along_m ? tiles_m : tiles_n);
     s->tiles_across = (unsigned)(s->along_m ? tiles_n : tiles_m);
     if (a->spec.triangle) {
@@ -241,7 +242,7 @@ static void order_tiles(struct arrangement *a, const struct preference *wanted, 
                   width = (int64_t)a->spec.tile_n * a->spec.cluster_n;
     const int64_t across = s->along_m ? width : height, wave_area = arrangement_capacity(a) * height * width;
     int64_t band = 1;
-    while (band < CHOICE_SWIZZLE_MAX && band * across * band * across < wave_area * 7 / 8)
+    while (!by_rows && band < CHOICE_SWIZZLE_MAX && band * across * band * across < wave_area * 7 / 8)
         band++;
     band = divide_up(s->tiles_across, larger(1, (s->tiles_across + band / 2) / band));
     s->band = (unsigned)smaller(wanted->swizzle ? wanted->swizzle : smaller(band, CHOICE_SWIZZLE_MAX),

@@ -128,16 +128,19 @@ static void consider(struct search *search, const struct kernel_spec *spec, int 
     }
 }
 
-static int useful_slices(const struct search *search, const struct kernel_spec *spec)
+/* Sets up to two counts that are worth weighing. */
+static void useful_slices(const struct search *search, const struct kernel_spec *spec, int counts[2])
 {
     const struct preference whole = {.max_sms = search->wanted->max_sms};
     struct arrangement a;
     const bool divides_by_itself = spec->weights && !spec->grouping; /* its family has shapes that do */
     if (divides_by_itself || spec->stream_k || spec->pingpong || spec->split > 1 || spec->via ||
         arrange_within(search, spec, &whole, &a))
-        return 1;
+        return;
     const int useful = (int)smaller(CHOICE_SLICES_MAX, slices_useful(&a));
-    return useful > (int)a.schedule.slices ? useful : 1;
+    const int other = spec->family->other_slices ? spec->family->other_slices(&a) : 1;
+    counts[0] = useful > (int)a.schedule.slices ? useful : 1;
+    counts[1] = other != useful ? (int)smaller(CHOICE_SLICES_MAX, other) : 1;
 }
 
 static void consider_spec(const struct kernel_spec *spec, void *context)
@@ -149,11 +152,15 @@ static void consider_spec(const struct kernel_spec *spec, void *context)
         search->wanted->summation ? (int)(uint32_t)(search->wanted->summation >> 16) : search->wanted->slices;
     if (fixed <= 1)
         consider(search, spec, 1);
-    const int slices = fixed ? fixed : useful_slices(search, spec);
-    if (slices > 1) {
+    int counts[2] = {fixed, 1};
+    if (!fixed)
+        useful_slices(search, spec, counts);
+    for (int i = 0; i < 2; i++) {
+        if (counts[i] <= 1)
+            continue;
         const struct kernel_spec sliced =
             search->wanted->kernel_count ? *spec : slices_spec_beside_reduction(spec, search->gpu);
-        consider(search, &sliced, slices);
+        consider(search, &sliced, counts[i]);
     }
 }
 

@@ -147,6 +147,7 @@ static const char *const sample[] = {
     "simt_f32_cr_f32_128x128x16_t8x8_s4_by2_c_f32",
     "simt_bf16_cc_bf16_64x2x64_t2x2_s4_by3_bias_bf16_gelu",
     "simt_cf32_rr_cf32_64x64x16_t8x4_s3_by2",
+    "simt_cf32_rr_cf32_4x256x8_t4x1_s3_by4",
     "simt_f64_rc_f32_1x256x8_t1x1_s2_swap_by4_scaled",
     "narrow_bf16_rc_bf16_128x64x32_t4x8_s2_by3_c_bf16",
     "narrow_f16_cr_f16_32x32x128_t2x8_s3_by4_bias_f16_gelu_tanh",

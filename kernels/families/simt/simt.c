@@ -72,10 +72,6 @@ static const char *simt_why_unbuildable(const struct kernel_spec *spec, const st
     if ((!spec->x_k_major && !is_power_of_two(spec->tile_m * size, 32, 4096)) ||
         (!spec->y_k_major && !is_power_of_two(spec->tile_n * size, 32, 4096)))
         return "the tile is too narrow for an operand that is not k-major";
-    if (larger(spec->x_k_major ? 0 : spec->tile_m, spec->y_k_major ? 0 : spec->tile_n) *
-            (dtype_is_complex(g->stored) ? 2 : 1) >
-        THREADS)
-        return "the tile is too wide for an operand that is not k-major";
     if (spec->stages < 2 || spec->stages > STAGES_MAX || spec->blocks_per_sm > 4)
         return "there are 2 to 8 stages, and at most 4 blocks on an SM";
     /* A vector of each of a thread's rows of X, one of Y, and addresses. */
@@ -111,12 +107,11 @@ static bool simt_suits(const struct kernel_spec *spec, const struct problem *pro
 }
 
 /* Clocks for which a block keeps its SM busy. */
-COST(SIMT_FMA, 2.726);   /* for one multiply-add by every thread */
-COST(SIMT_DOUBLE, 1.65); /* ratio for an f64 one */
-COST(SIMT_READ, 5.258);  /* for every thread to read a vector from shared memory */
-COST(SIMT_WIDEN, 37.48); /* more, to widen a vector of 16-bit values */
-COST(SIMT_STEP, 165.1);  /* for a step's barrier and addresses */
-COST(SIMT_TILE, 716.9);  /* to find a tile, and its addresses */
+COST(SIMT_FMA, 2.14);    /* for one multiply-add by every thread */
+COST(SIMT_READ, 6.558);  /* for every thread to read a vector from shared memory */
+COST(SIMT_WIDEN, 64.69); /* more, to widen a vector of 16-bit values */
+COST(SIMT_STEP, 92.22);  /* for a step's barrier and addresses */
+COST(SIMT_TILE, 265.9);  /* to find a tile, and its addresses */
 
 static double simt_microseconds(const struct arrangement *a)
 {
@@ -124,7 +119,7 @@ static double simt_microseconds(const struct arrangement *a)
     const struct slowdowns slow = gpu_slowdowns(a->gpu);
     const double size = dtype_bytes(type), vector = 16 / size, k = ring_block_k(a);
     const double fma = K(SIMT_FMA) * (dtype_is_complex(type) ? 4 : 1) *
-                       (type == GEMMD_F64 || type == GEMMD_CF64 ? K(SIMT_DOUBLE) * slow.f64 : slow.f32);
+                       (type == GEMMD_F64 || type == GEMMD_CF64 ? 2 * slow.f64 : slow.f32);
     const double multiply = ceil(k / vector / a->geometry.threads_k) *
                             (vector * a->spec.own_m * a->spec.own_n * fma +
                              (a->spec.own_m + a->spec.own_n) * (K(SIMT_READ) + (size == 2) * K(SIMT_WIDEN)));
@@ -144,6 +139,7 @@ const struct family simt_family = {.name = "simt",
                                    .any_strides = true,
                                    .shapes = shapes,
                                    .suits = simt_suits,
+                                   .row_order_k = 32,
                                    .least_stages = 2,
                                    .useful_stages = 4,
                                    .add_launch = ring_add_launch,

@@ -26,8 +26,9 @@ COST(EARLY_PER_LINE, 0.001206); /* microseconds saved by a line loaded to a stag
 COST(EARLY_SHARED_PER_LINE, 0.0003262); /* microseconds instead, if other blocks load that line too */
 COST(HEAD_START_SLICED, 0.1892);        /* share of that which slices keep: memory idles in the reduction */
 COST(HEAD_START_STREAM, 0.0404);        /* share that stream-K keeps: memory idles during the gather */
-COST(DOUBLE_PER_BOX, 100);      /* clocks for the producer to issue a box, beside warps that multiply f64 */
-COST(DOUBLE_STORE_PER_KIB, 20); /* clocks more for f64 results, which no multiply overlaps */
+COST(DOUBLE_PER_BOX, 110.6); /* clocks for the producer to issue a box, beside warps that multiply f64 */
+COST(DOUBLE_STORE_PER_KIB, 12.52); /* clocks more for f64 results, which no multiply overlaps */
+COST(DOUBLE_STORE_ODD, 81.19);     /* clocks more again, where rows do not start on 16 bytes */
 COST(IDLE_SMS_MICROSECONDS,
      1.432); /* for a whole GPU of idle SMs, if the kernel before allows no head start */
 
@@ -123,7 +124,8 @@ static void add_doubles(const struct arrangement *a, struct block_work *work)
     const int64_t boxes = (a->x.k_major ? 1 : divide_up(smaller(a->spec.tile_m, a->x.rows), tile_k)) +
                           (a->y.k_major ? 1 : divide_up(smaller(a->spec.tile_n, a->y.rows), tile_k));
     work->step.latency = overlap(work->step.latency, (double)boxes * K(DOUBLE_PER_BOX));
-    work->store += stored_kib(a) * K(DOUBLE_STORE_PER_KIB);
+    work->store += stored_kib(a) * (K(DOUBLE_STORE_PER_KIB) +
+                                    (a->y.rows * a->geometry.sum_bytes % 16 != 0) * K(DOUBLE_STORE_ODD));
 }
 
 void sm90_cost(const struct arrangement *a, struct block_work *work)

@@ -104,15 +104,14 @@ static const char *wide_arrange(struct arrangement *a)
 }
 
 /* Clocks of a scheduler, which has a quarter of the warps, for one warp's chunk of k. */
-COST(WIDE_MMA, 3.5);   /* of its tensor cores, for 16 x 8 sums over 32 bytes of 16-bit or tf32 values */
-COST(WIDE_DOUBLE, 34); /* the same, for the 64 bytes of f64 */
-COST(WIDE_ISSUE, 2);   /* to issue either, with its share of f32 adds */
-COST(WIDE_READ, 10);   /* to read a vector of eight rows from shared memory */
-COST(WIDE_GATHER, 2);  /* more, for each of its elements that is loaded singly */
-COST(WIDE_ROUND, 8);   /* more, to round it to tf32 */
-COST(WIDE_SPLIT, 28);  /* more, to split it */
-COST(WIDE_STEP, 60);   /* for a warp's barrier and addresses in a step */
-COST(WIDE_TILE, 400);  /* for it to find a tile, and its addresses */
+COST(WIDE_MMA, 3.198);     /* of its tensor cores, for 16 x 8 sums over 32 bytes of 16-bit or tf32 values */
+COST(WIDE_DOUBLE, 42.66);  /* the same, for the 64 bytes of f64 */
+COST(WIDE_COMPLEX, 39.94); /* the same, for half of a cf64 fragment */
+COST(WIDE_ISSUE, 3.796);   /* to issue any of those, with its share of reads and f32 adds */
+COST(WIDE_ROUND, 12.22);   /* to read a vector of eight rows, and round it to tf32 */
+COST(WIDE_SPLIT, 43.63);   /* the same, to split it */
+COST(WIDE_STEP, 36.64);    /* for a warp's barrier and addresses in a step */
+COST(WIDE_TILE, 181.3);    /* for it to find a tile, and its addresses */
 
 static double wide_microseconds(const struct arrangement *a)
 {
@@ -126,12 +125,10 @@ static double wide_microseconds(const struct arrangement *a)
                                : spec->tf32   ? 2
                                               : 1) *
                               (dtype_is_complex(spec->input) ? 2 : 1);
-    const double vectors = spec->own_m + spec->own_n / 2.0,
-                 gathered = !spec->x_k_major * spec->own_m + !spec->y_k_major * spec->own_n / 2.0;
-    const double chunk =
-        multiplies * K(WIDE_ISSUE) + gathered * (VECTOR_BYTES / size - 1) * K(WIDE_GATHER) +
-        vectors * (K(WIDE_READ) + spec->tf32 * K(WIDE_ROUND) + is_split(spec) * K(WIDE_SPLIT));
-    const double tensor = doubles ? K(WIDE_DOUBLE) * slow.mma_f64 : K(WIDE_MMA) * slow.mma_f16;
+    const double vector = spec->tf32 * K(WIDE_ROUND) + is_split(spec) * K(WIDE_SPLIT);
+    const double chunk = multiplies * K(WIDE_ISSUE) + (spec->own_m + spec->own_n / 2.0) * vector;
+    const double tensor = !doubles ? K(WIDE_MMA) * slow.mma_f16
+                                   : (size == 16 ? K(WIDE_COMPLEX) : K(WIDE_DOUBLE)) * slow.mma_f64;
     return ring_microseconds(
         a, (struct ring_work){
                warps * (chunks * chunk + ceil(k / a->geometry.tile_k) * K(WIDE_STEP) + K(WIDE_TILE)),
@@ -150,8 +147,10 @@ const struct family wide_family = {.name = "wide",
                                    .any_strides = true,
                                    .shapes = shapes,
                                    .suits = wide_suits,
+                                   .row_order_k = 32,
                                    .least_stages = 2,
                                    .useful_stages = 4,
                                    .arrange = wide_arrange,
+                                   .other_slices = ring_even_slices,
                                    .add_launch = ring_add_launch,
                                    .microseconds = wide_microseconds};
