@@ -85,7 +85,7 @@ typedef enum gemmd_gate {
 typedef enum gemmd_layout { GEMMD_ROW_MAJOR = 0, GEMMD_COLUMN_MAJOR = 1 } gemmd_layout;
 
 /* How f32, f64 and their complex forms are multiplied. Each other type has one method, and f16, bf16 and fp8
- * refuse STRICT. */
+ * refuse STRICT. But with a quantised B, STRICT rounds each weight to A's type, and leaves A as it is. */
 typedef enum gemmd_precision {
     GEMMD_PRECISION_DEFAULT = 0, /* within SGEMM's or DGEMM's error bound, by the quickest means */
     GEMMD_PRECISION_TF32 = 1,    /* f32 operands may be rounded to 11 bits */

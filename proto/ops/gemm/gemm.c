@@ -110,7 +110,7 @@ static gemmd_status validate(struct problem *problem)
             "the precision 'strict' is not for %s, which tensor cores multiply; convert A and B to f32",
             dtype_name(input));
     const bool stays_strict = problem->precision == GEMMD_PRECISION_STRICT &&
-                              (b == DTYPE_FP8_BLOCK || input == GEMMD_F64 || input == GEMMD_CF64);
+                              (dtype_is_packed(b) || input == GEMMD_F64 || input == GEMMD_CF64);
     if (input != GEMMD_F32 && input != GEMMD_CF32 && !stays_strict) /* the default is as exact as was asked */
         problem->precision = GEMMD_PRECISION_DEFAULT;
     for (int id = 0; id < OPERAND_COUNT; id++)

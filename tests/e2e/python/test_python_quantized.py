@@ -56,7 +56,13 @@ def test_the_whole_epilogue_and_any_layout(on_cpu):
 def test_the_weight_is_rounded_to_the_type_of_x(on_cpu, dtype, name):
     blocks, values = gguf_blocks(name, 70, 1280)
     x = RNG.normal(size=(3, 1280)).astype(dtype)
-    assert_product(gemmd.linear(x, QuantizedWeight.from_gguf(blocks, name)), x, values)
+    assert_product(gemmd.linear(x, QuantizedWeight.from_gguf(blocks, name)), x, values, strict=True)
+
+
+def test_strict_precision_rounds_each_weight_even_for_few_rows(on_any):
+    weight = gemmd.quantize(RNG.normal(size=(70, 1024)).astype("f4"), "int8")
+    found = gemmd.matmul(np.eye(3, 1024, dtype="f2"), weight.T, precision="strict", out_dtype="f32")
+    assert_array_equal(found, weight.dequantize("f16")[:, :3].T)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
