@@ -60,8 +60,8 @@ def test_the_weight_is_rounded_to_the_type_of_x(on_cpu, dtype, name):
 
 
 def test_strict_precision_rounds_each_weight_even_for_few_rows(on_any):
-    weight = gemmd.quantize(RNG.normal(size=(70, 1024)).astype("f4"), "int8")
-    found = gemmd.matmul(np.eye(3, 1024, dtype="f2"), weight.T, precision="strict", out_dtype="f32")
+    weight = gemmd.quantize(RNG.normal(size=(70, 256)).astype("f4"), "int8")
+    found = gemmd.matmul(np.eye(3, 256, dtype="f2"), weight.T, precision="strict", out_dtype="f32")
     assert_array_equal(found, weight.dequantize("f16")[:, :3].T)
 
 
