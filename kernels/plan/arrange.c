@@ -143,9 +143,6 @@ static void visit_packed_shapes(const struct family *family, bool narrow, const 
             struct kernel_spec spec = spec_for_problem(family, problem, swapped);
             if (apply_shape(&shape, problem, gpu, &spec))
                 visit(&spec, context);
-            shape.split = 1;
-            if (problem->grouping && listed->split > 1 && apply_shape(&shape, problem, gpu, &spec))
-                visit(&spec, context);
         }
 }
 

@@ -16,7 +16,7 @@
 #include "kernels/plan/layers/grouped.h"
 #include "proto/error.h"
 
-/* Grouped estimates for 16-bit weights are rough, and in races on an H200 a gate in the epilogue never lost.
+/* Grouped estimates are rough, and in races on an H200 a gate in the epilogue never lost.
  */
 static const double GROUPED_FUSING_MARGIN = 1.2;
 
@@ -59,7 +59,7 @@ static gemmd_status choose_stage(struct stage *stage, const struct gpu *gpu, con
         return status;
     stage->inner = gated_inner_product(&stage->whole);
     TRY(choose(&stage->inner, gpu, wanted, &inner, &apart));
-    const double margin = stage->whole.grouping && !inner.spec.weights ? GROUPED_FUSING_MARGIN : 1;
+    const double margin = stage->whole.grouping ? GROUPED_FUSING_MARGIN : 1;
     if (status != GEMMD_OK || apart * margin + gate_microseconds(&stage->whole, gpu) < fused)
         stage->a = inner;
     return GEMMD_OK;
