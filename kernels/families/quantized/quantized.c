@@ -21,6 +21,7 @@ static const struct kernel_shape narrow_shapes_90[] = {
     SHAPE(192, 8, 1, 1, 4, 2, 0), SHAPE(64, 64, 1, 1, 1, 2, 0), SHAPE(64, 64, 1, 1, 2, 2, 0),
     SHAPE(128, 8, 1, 1, 1, 2, OPTION_STREAM_K), SHAPE(256, 8, 1, 1, 1, 1, OPTION_STREAM_K),
     SHAPE(128, 64, 1, 1, 1, 1, OPTION_STREAM_K),
+    SHAPE(128, 8, 1, 1, 2, 3, 0), SHAPE(128, 8, 1, 1, 2, 3, OPTION_WIDEN),
     SHAPE(64, 8, 1, 1, 1, 4, OPTION_WIDEN),  SHAPE(64, 8, 1, 1, 2, 4, OPTION_WIDEN),
     SHAPE(64, 8, 1, 1, 4, 4, OPTION_WIDEN),  SHAPE(128, 8, 1, 1, 1, 2, OPTION_WIDEN),
     SHAPE(128, 8, 1, 1, 2, 2, OPTION_WIDEN), SHAPE(128, 8, 1, 1, 4, 2, OPTION_WIDEN),
@@ -176,6 +177,8 @@ static const char *quantized_why_unbuildable(const struct kernel_spec *spec, con
 static bool quantized_suits(const struct kernel_spec *spec, const struct problem *problem)
 {
     const struct packed_form form = dtype_packed_form(spec->weights);
+    if (spec->blocks_per_sm == 3 && spec->split == 2 && !problem->grouping) /* only groups have raced it */
+        return false;
     if (spec->widens && panels_of(spec) > 1)
         return form.shift == PACKED_OFFSETS;
     return !spec->widens || !problem->grouping || !scales_in_pairs(spec) || form.code == PACKED_E2M1;
