@@ -38,6 +38,13 @@ INLINE group_entry load_entry(u64 table, u32 index)
     return {u16(words.x), u16(words.x >> 16), words.y, int(words.z), int(words.w)};
 }
 
+// `tile` is below the schedule's upper bound.
+INLINE void prefetch_entry(u64 table, const schedule &plan, u32 tile)
+{
+    if (GROUPS_ROWS)
+        asm volatile("prefetch.global.L1 [%0];" ::"l"(entry_address(table, tile / plan.tiles_along)));
+}
+
 INLINE u32 count_tiles(u64 table, const schedule &plan)
 {
     if (!GROUPS_ROWS)

@@ -55,8 +55,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     __syncthreads();
     if (CLUSTER_M > 1)
         cluster_announce(), cluster_await_peers();
-    if (GROUPED)
+    if (GROUPED) {
         await_table(p.early);
+        prefetch_entry(p.table, p.gemm.schedule, Tiles::unit()); // while the count of tiles is read
+    }
     if (GROUPED && SPLIT > 1 && Tiles::unit() >= count_tiles(p.table, p.gemm.schedule))
         return await_previous_kernel(); // there are clusters for the most tiles that any groups could have
 

@@ -39,8 +39,7 @@ struct Tiles {
         now = work_of(found, plan, tile);
         first = found.row, end = found.end;
         if (any_left())
-            asm volatile(
-                "prefetch.global.L1 [%0];" ::"l"(entry_address(table, following / plan.tiles_along)));
+            prefetch_entry(table, plan, following);
     }
     METHOD int row() const
     {

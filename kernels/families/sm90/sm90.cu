@@ -54,8 +54,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     __syncthreads();
     if (CLUSTER > 1)
         cluster_announce();
-    if (GROUPED)
-        await_table(p.early);
+#if GROUPED
+    await_table(p.early);
+    prefetch_entry(p.table, p.gemm.schedule, blockIdx.x / CLUSTER); // while the count of tiles is read
+#endif
 
     if (warp >= MATH_WARPS) {
         move_registers<MATH_WARPS, MOVES_REGISTERS, false>();
