@@ -343,11 +343,12 @@ def main():
         compile_ahead(options)
         print("| Work | PyTorch, µs | gemmd, µs | Ratio | Kernel |\n|---|---|---|---|---|")
         with torch.no_grad(), torch.device("cuda"), torch.cuda.stream(torch.cuda.Stream()):
+            for sizes in options.layers:  # first, since the clock stays low for a while after large products
+                measure_mxfp4(sizes, options, found)
             for label, cases in gated_cases():
                 found["gated"].append(race(label, our_gated, their_gated, cases, options.rounds)[0])
             for sizes in options.layers:
                 measure_layer(sizes, options, found)
-                measure_mxfp4(sizes, options, found)
                 torch.cuda.empty_cache()
         met = verdicts(found)
         if importlib.util.find_spec("humming"):
