@@ -12,6 +12,9 @@ constexpr int MAPPED = sizeof(STORED) == 16 ? 2 : 1; // tensor maps have no 16-b
 // loads keep them from arriving on its barriers a lap early.
 constexpr bool TRIMS = CLUSTER_M == 1 || CLUSTER_N == 1;
 
+// Compilers before 12.4 spill a streamlined producer that has given its registers away.
+constexpr bool STREAMLINED = !MOVES_REGISTERS || __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204;
+
 // Where a block's loads of one tile begin.
 struct Source {
     const encoded_map *map;
@@ -167,8 +170,8 @@ struct Producer {
             load<true>(feed, start, first + i, p.x_read_once, p.y_read_once);
     }
 
-    template <bool x_read_once, bool y_read_once>
-    METHOD void load_steps(Feed feed, Ring &ring, u32 &step, u32 end) const
+    METHOD void load_steps(Feed feed, bool x_read_once, bool y_read_once, Ring &ring, u32 &step,
+                           u32 end) const
     {
         feed.x.read_once = x_read_once, feed.y.read_once = y_read_once;
 #pragma unroll 1
@@ -176,6 +179,8 @@ struct Producer {
             barrier_wait(ring.empty(), ring.parity ^ 1);
             if (DOUBLE) // ordinary loads read the stage, and TMA writes it through the async proxy
                 asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+            if (!STREAMLINED)
+                feed = this->feed();
             barrier_expect(ring.full(), feed.bytes);
             load(feed, ring, step, true, true);
             if (step == feed.trigger_step)
@@ -186,14 +191,16 @@ struct Producer {
     // Each choice of cache hints has a loop of its own, with no branch in it.
     METHOD void load_steps(const Feed &feed, Ring &ring, u32 &step, u32 end) const
     {
-        if (x.read_once && y.read_once)
-            load_steps<true, true>(feed, ring, step, end);
+        if (!STREAMLINED)
+            load_steps(feed, x.read_once, y.read_once, ring, step, end);
+        else if (x.read_once && y.read_once)
+            load_steps(feed, true, true, ring, step, end);
         else if (x.read_once)
-            load_steps<true, false>(feed, ring, step, end);
+            load_steps(feed, true, false, ring, step, end);
         else if (y.read_once)
-            load_steps<false, true>(feed, ring, step, end);
+            load_steps(feed, false, true, ring, step, end);
         else
-            load_steps<false, false>(feed, ring, step, end);
+            load_steps(feed, false, false, ring, step, end);
     }
 
     METHOD void run(u32 early) const
@@ -204,7 +211,8 @@ struct Producer {
             load(feed(), ring, tiles.now.step_begin++, p.early != EARLY_X, p.early != EARLY_Y);
         for (; tiles.more; tiles.next()) {
             Feed now = feed();
-            now.pin();
+            if (STREAMLINED)
+                now.pin();
             // A claim interrupts the tile's loads twice, so that a step has no test for it.
             u32 left = tiles.successor_is_claimed(p) && tiles.rank == 0 ? CLAIM_LEAD_STEPS : 0, claimed = 0;
 #pragma unroll 1
