@@ -71,11 +71,26 @@ static bool narrow_suits(const struct kernel_spec *spec, const struct problem *p
 }
 
 /* Clocks of a scheduler, which has a quarter of the warps, for one warp's chunk of k. */
-COST(NARROW_MMA, 8);    /* of its tensor cores, for 16 x 8 sums */
-COST(NARROW_READ, 6);   /* to read eight rows from shared memory */
-COST(NARROW_WIDEN, 4);  /* more, to widen them from fp8 */
-COST(NARROW_STEP, 60);  /* for a warp's barrier and addresses in a step */
-COST(NARROW_TILE, 300); /* for it to find a tile, and its addresses */
+COST(NARROW_MMA, 5.502);   /* of its tensor cores, for 16 x 8 sums */
+COST(NARROW_READ, 7.693);  /* to read eight rows from shared memory */
+COST(NARROW_WIDEN, 2.392); /* more, to widen them from fp8 */
+COST(NARROW_STEP, 95.45);  /* for a warp's barrier and addresses in a step */
+COST(NARROW_TILE, 20.14);  /* for it to find a tile, and its addresses */
+/* The same, for a result of each lane. */
+COST(NARROW_C, 1.651);        /* to add C */
+COST(NARROW_C_SINGLY, 6.838); /* more, where C is loaded an element at a time */
+COST(NARROW_SMOOTH, 9.643);   /* for a smooth activation */
+/* Microseconds for a thousand lines of an operand so small that all blocks ask one slice of L2 for it. */
+COST(NARROW_CROWDED, 0.04462);
+
+static double crowded_microseconds(const struct arrangement *a, const struct input *input, int tile_rows)
+{
+    enum { SLICE_BYTES = 2048 };
+    const double lines = input->k_major ? (double)smaller(tile_rows, input->rows) : (double)a->k;
+    const double first_wave = (double)smaller(a->schedule.tiles, arrangement_capacity(a));
+    const double spread = fmax(1, input_bytes(a, input) / SLICE_BYTES);
+    return lines * first_wave / 1000 / (spread * spread) * K(NARROW_CROWDED);
+}
 
 static double narrow_microseconds(const struct arrangement *a)
 {
@@ -84,10 +99,13 @@ static double narrow_microseconds(const struct arrangement *a)
     const double reads =
         (spec->own_m + spec->own_n / 2.0) * (K(NARROW_READ) + dtype_is_fp8(spec->input) * K(NARROW_WIDEN));
     const double multiplies = spec->own_m * spec->own_n / 4.0 * K(NARROW_MMA) * gpu_slowdowns(a->gpu).mma_f16;
-    return ring_microseconds(
-        a, (struct ring_work){
-               warps * (chunks * reads + ceil(k / a->geometry.tile_k) * K(NARROW_STEP) + K(NARROW_TILE)),
-               warps * chunks * multiplies});
+    const double steps = ceil(k / a->geometry.tile_k) * K(NARROW_STEP);
+    const double result = (spec->c_type != 0) * (K(NARROW_C) + (a->y.rows % 4 != 0) * K(NARROW_C_SINGLY)) +
+                          spec_activation_is_smooth(spec) * K(NARROW_SMOOTH);
+    const double issue =
+        chunks * reads + steps + K(NARROW_TILE) + result * spec->tile_m * spec->tile_n / a->geometry.threads;
+    return ring_microseconds(a, (struct ring_work){warps * issue, warps * chunks * multiplies}) +
+           crowded_microseconds(a, &a->x, spec->tile_m) + crowded_microseconds(a, &a->y, spec->tile_n);
 }
 
 const struct family narrow_family = {
@@ -104,5 +122,6 @@ const struct family narrow_family = {
     .suits = narrow_suits,
     .least_stages = 2,
     .useful_stages = 2, /* more would take L1, through which unaligned loads pass */
+    .row_order_k = 128,
     .add_launch = ring_add_launch,
     .microseconds = narrow_microseconds};

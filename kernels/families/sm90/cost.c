@@ -1,28 +1,28 @@
 #include "kernels/families/sm90/parts.h"
 
-COST(SHARED_PER_KIB, 5.32);     /* clocks: shared memory's bandwidth, for TMA's writes and wgmma's reads */
-COST(STEP_LEAST, 197.3);        /* clocks from a full barrier to the end of even the smallest wgmma */
-COST(LONE_WARPGROUP, 0.3525);   /* share of a warpgroup's own multiplies that adds to that */
-COST(PROMOTION, 0.003469);      /* share more tensor-core time, where each step starts from zero */
-COST(PROMOTION_LATENCY, 84.91); /* clocks to wait for 64 columns of a step and add them in f32 */
-COST(STRIPS_PER_KIB, 29.63);    /* clocks: results go by stmatrix and TMA */
-COST(NARROW_STRIPS_PER_KIB, 4.492); /* clocks for each further TMA store that a 128-byte line takes */
-COST(ROWS, 1160);                   /* clocks for a tile stored row by row, where D takes no tensor map */
-COST(ROWS_PER_KIB, 24.53);          /* clocks more for that tile's bytes */
-COST(DEFERRED_SHARE, 0.1855);       /* share of an epilogue that a deferred store hides */
-COST(DRIFT_SHARE, 0.28);            /* share hidden between shallow tiles, as two warpgroups drift apart */
-COST(DRIFT_STEPS, 5);               /* steps of a tile from which the ring keeps them together */
-COST(SPLIT, 264.9);                 /* clocks: split-K's cluster barrier */
-COST(SPLIT_PER_KIB, 34.69);         /* clocks: its sums cross distributed shared memory */
-COST(SPLIT_PER_BLOCK, 38.45);       /* clocks for each block of its cluster */
-COST(STREAM, 1596);                 /* clocks: stream-K's atomic on a tile's counter */
-COST(STREAM_UNCUT, 640.4);          /* clocks: its bookkeeping, where it cuts no tile */
-COST(STREAM_STAGE, 100.1);          /* clocks for each stage, which drains before the gather */
-COST(STREAM_PER_KIB, 54.44);        /* clocks to write a part of a tile */
-COST(PART, 1161);                   /* clocks: the latency of reading another unit's part */
-COST(PART_PER_KIB, 26.59);          /* clocks more for that part's bytes */
-COST(PREFETCH_PER_LINE, 0.002623);  /* microseconds saved by a line prefetched to L2 during the last launch */
-COST(EARLY_PER_LINE, 0.001206); /* microseconds saved by a line loaded to a stage during the last launch */
+COST(SHARED_PER_KIB, 5.32);        /* clocks: shared memory's bandwidth, for TMA's writes and wgmma's reads */
+COST(STEP_LEAST, 197.3);           /* clocks from a full barrier to the end of even the smallest wgmma */
+COST(LONE_WARPGROUP, 0.3525);      /* share of a warpgroup's own multiplies that adds to that */
+COST(PROMOTION, 0.003469);         /* share more tensor-core time, where each step starts from zero */
+COST(PROMOTION_LATENCY, 84.91);    /* clocks to wait for 64 columns of a step and add them in f32 */
+COST(STRIPS_PER_KIB, 29.63);       /* clocks: results go by stmatrix and TMA */
+COST(EXTRA_STRIP_PER_KIB, 4.492);  /* clocks for each further TMA store that a 128-byte line takes */
+COST(ROWS, 1160);                  /* clocks for a tile stored row by row, where D takes no tensor map */
+COST(ROWS_PER_KIB, 24.53);         /* clocks more for that tile's bytes */
+COST(DEFERRED_SHARE, 0.1855);      /* share of an epilogue that a deferred store hides */
+COST(DRIFT_SHARE, 0.28);           /* share hidden between shallow tiles, as two warpgroups drift apart */
+COST(DRIFT_STEPS, 5);              /* steps of a tile from which the ring keeps them together */
+COST(SPLIT, 264.9);                /* clocks: split-K's cluster barrier */
+COST(SPLIT_PER_KIB, 34.69);        /* clocks: its sums cross distributed shared memory */
+COST(SPLIT_PER_BLOCK, 38.45);      /* clocks for each block of its cluster */
+COST(STREAM, 1596);                /* clocks: stream-K's atomic on a tile's counter */
+COST(STREAM_UNCUT, 640.4);         /* clocks: its bookkeeping, where it cuts no tile */
+COST(STREAM_STAGE, 100.1);         /* clocks for each stage, which drains before the gather */
+COST(STREAM_PER_KIB, 54.44);       /* clocks to write a part of a tile */
+COST(PART, 1161);                  /* clocks: the latency of reading another unit's part */
+COST(PART_PER_KIB, 26.59);         /* clocks more for that part's bytes */
+COST(PREFETCH_PER_LINE, 0.002623); /* microseconds saved by a line prefetched to L2 during the last launch */
+COST(EARLY_PER_LINE, 0.001206);    /* microseconds saved by a line loaded to a stage during the last launch */
 COST(EARLY_SHARED_PER_LINE, 0.0003262); /* microseconds instead, if other blocks load that line too */
 COST(HEAD_START_SLICED, 0.1892);        /* share of that which slices keep: memory idles in the reduction */
 COST(HEAD_START_STREAM, 0.0404);        /* share that stream-K keeps: memory idles during the gather */
@@ -140,7 +140,7 @@ void sm90_cost(const struct arrangement *a, struct block_work *work)
     }
     cost_add_ring(a, work);
     if (a->out_mapped)
-        work->store = stored_kib(a) * (K(STRIPS_PER_KIB) + K(NARROW_STRIPS_PER_KIB) * extra_strips(a));
+        work->store = stored_kib(a) * (K(STRIPS_PER_KIB) + K(EXTRA_STRIP_PER_KIB) * extra_strips(a));
     else if (!a->spec.direct)
         work->store = K(ROWS) + stored_kib(a) * K(ROWS_PER_KIB);
     work->hidden_share = hidden_epilogue_share(a, work->tile_steps);
