@@ -78,7 +78,7 @@ COST(RING_COPY, 14.79);            /* for a copy by every thread, even of nothin
 COST(RING_PER_KIB, 1.229);         /* to fill a stage by vectors */
 COST(RING_SMALL_PER_KIB, 10.78);   /* the same, by smaller units */
 COST(RING_ACROSS_PER_KIB, 5.512);  /* more, where the operand lies across the tile's lines */
-COST(RING_SHIFTED_PER_KIB, 24.55); /* more, where it passes through registers */
+COST(RING_SHIFTED_PER_KIB, 24.67); /* more, where it passes through registers */
 COST(RING_SUM, 7.516);             /* to pass a word of every thread's sums through shared memory */
 COST(RING_STORE, 17.41);           /* for every thread to store a word */
 COST(RING_SINGLY, 4.623);          /* more for a result, where rows do not start on 16 bytes */
@@ -86,7 +86,7 @@ COST(RING_SINGLY, 4.623);          /* more for a result, where rows do not start
 COST(RING_START, 995.4);      /* for its first loads and last stores */
 COST(RING_DEPENDENT, 0.4966); /* share of its busy clocks: instructions wait for those before */
 COST(RING_STEP, 257.9);       /* for a step's barrier, copies and first reads */
-COST(RING_EXPOSED, 574);      /* more for each operand whose loads pass through registers */
+COST(RING_EXPOSED, 573.3);    /* more for each operand whose loads pass through registers */
 COST(RING_PART, 2.833);       /* for a thread to add one group's part of a sum */
 /* Microseconds. */
 COST(RING_LAUNCH, 0.8556);       /* between two launches */

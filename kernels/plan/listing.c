@@ -102,6 +102,7 @@ static const char *const sample[] = {
     "sm90_bf16_rc_bf16_128x192x64_2x1_s4_stream_k_c_bf16",
     "sm90_bf16_rc_f32_256x128x64_2x1_s2_swap",
     "sm90_bf16_rc_f32_128x64x64_1x1_s8_direct_split_k2_gelu",
+    "sm90_bf16_rc_bf16_64x56x64_1x1_s14_direct_split_k2_c_bf16",
     "sm90_f16_cr_f16_128x128x64_4x2_s6_swap_stream_k",
     "sm90_bf16_rr_bf16_128x128x64_2x1_s6_pingpong_bias_bf16_gelu",
     "sm90_bf16_rc_f32_64x16x64_1x1_s8_swap_direct_by2_split_k4_c_f16_bias_f32_silu",

@@ -317,6 +317,37 @@ static void the_pitch_of_a_single_row_does_not_matter(void **state)
     check_plan(&(struct preference){.kernel = "sm90_f16_rr_f16_64x128x64_1x1_s8"});
 }
 
+static struct plan hopper_plan(gemmd_type type, int64_t m, int64_t n, int64_t k)
+{
+    const struct gpu gpu = gpu_nominal(90, HOPPER_FEATURES);
+    struct problem problem = problem_make(type, m, n, k);
+    struct plan plan;
+    problem.operands[OPERAND_B].layout = GEMMD_COLUMN_MAJOR;
+    problem.operands[OPERAND_B].ld = 0;
+    assert_int_equal(problem_validate(&problem), GEMMD_OK);
+    assert_int_equal(planner_lay_out(&problem, &gpu, NULL, &plan), GEMMD_OK);
+    return plan;
+}
+
+static void few_rows_take_their_weights_through_most_sms_at_any_width(void **state)
+{
+    (void)state;
+    for (int64_t n = 2048; n <= 16384; n += 328) {
+        const struct plan plan = hopper_plan(GEMMD_BF16, 48, n, 6144);
+        assert_in_range(plan.launches[0].grid[0], 100, 396);
+    }
+}
+
+static void shallow_and_small_products_of_narrow_types_take_one_launch_without_tma(void **state)
+{
+    (void)state;
+    const struct plan plans[] = {hopper_plan(GEMMD_S8, 16, 30000, 16), hopper_plan(GEMMD_F16, 101, 499, 131)};
+    for (size_t i = 0; i < COUNT(plans); i++) {
+        assert_int_equal(plans[i].launch_count, 1);
+        assert_memory_equal(plans[i].kernel, "narrow_", strlen("narrow_"));
+    }
+}
+
 static void a_choice_that_cannot_run_says_why(void **state)
 {
     (void)state;
@@ -447,6 +478,8 @@ int main(void)
         cmocka_unit_test(s8_sums_cannot_wrap_on_the_way_to_a_float),
         cmocka_unit_test(with_nothing_to_multiply_only_the_epilogue_runs),
         cmocka_unit_test(the_pitch_of_a_single_row_does_not_matter),
+        cmocka_unit_test(few_rows_take_their_weights_through_most_sms_at_any_width),
+        cmocka_unit_test(shallow_and_small_products_of_narrow_types_take_one_launch_without_tma),
         cmocka_unit_test(a_choice_that_cannot_run_says_why),
         cmocka_unit_test(each_kernel_has_exactly_one_name),
         cmocka_unit_test(text_that_names_no_kernel_is_refused),

@@ -71,17 +71,17 @@ static bool narrow_suits(const struct kernel_spec *spec, const struct problem *p
 }
 
 /* Clocks of a scheduler, which has a quarter of the warps, for one warp's chunk of k. */
-COST(NARROW_MMA, 5.502);   /* of its tensor cores, for 16 x 8 sums */
-COST(NARROW_READ, 7.693);  /* to read eight rows from shared memory */
-COST(NARROW_WIDEN, 2.392); /* more, to widen them from fp8 */
-COST(NARROW_STEP, 95.45);  /* for a warp's barrier and addresses in a step */
-COST(NARROW_TILE, 20.14);  /* for it to find a tile, and its addresses */
+COST(NARROW_MMA, 5.425);   /* of its tensor cores, for 16 x 8 sums */
+COST(NARROW_READ, 7.661);  /* to read eight rows from shared memory */
+COST(NARROW_WIDEN, 2.256); /* more, to widen them from fp8 */
+COST(NARROW_STEP, 95.63);  /* for a warp's barrier and addresses in a step */
+COST(NARROW_TILE, 20.4);   /* for it to find a tile, and its addresses */
 /* The same, for a result of each lane. */
-COST(NARROW_C, 1.651);        /* to add C */
-COST(NARROW_C_SINGLY, 6.838); /* more, where C is loaded an element at a time */
-COST(NARROW_SMOOTH, 9.643);   /* for a smooth activation */
+COST(NARROW_C, 1.616);        /* to add C */
+COST(NARROW_C_SINGLY, 6.816); /* more, where C is loaded an element at a time */
+COST(NARROW_SMOOTH, 9.232);   /* for a smooth activation */
 /* Microseconds for a thousand lines of an operand so small that all blocks ask one slice of L2 for it. */
-COST(NARROW_CROWDED, 0.04462);
+COST(NARROW_CROWDED, 0.04397);
 
 static double crowded_microseconds(const struct arrangement *a, const struct input *input, int tile_rows)
 {
