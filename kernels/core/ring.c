@@ -29,7 +29,7 @@ void ring_add_launch(struct builder *builder, const struct arrangement *a)
 {
     const struct split_marks *marks = builder->mending;
     /* A deeper product loses more by prefetching than it gains. */
-    const bool warms = !marks && a->schedule.steps <= (unsigned)a->spec.stages;
+    const bool warms = !marks && ring_block_k(a) <= a->spec.stages * a->geometry.tile_k;
     struct ring_params params = {.divisors = ring_divisors_of(&a->schedule),
                                  .step_k = marks ? marks->step_k : a->geometry.tile_k,
                                  .warming_blocks = warms ? (unsigned)arrangement_capacity(a) : 0};
