@@ -143,7 +143,8 @@ template <bool k_major, int rows, class Layout> struct TileLoader {
             }
             return;
         }
-#pragma unroll(TOGETHER < TURNS ? 1 : 2)
+        constexpr int UNROLLED = TOGETHER < TURNS ? 1 : 2;
+#pragma unroll UNROLLED
         for (int line = 0; line < LINES && line < own_lines; line += TOGETHER * DOWN) {
             const u8 *sources[TOGETHER];
 #pragma unroll

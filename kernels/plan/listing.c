@@ -157,7 +157,7 @@ static const char *const sample[] = {
     "narrow_e5m2_rc_e4m3_16x8x512_t2x2_s4_by4",
     "narrow_s8_rc_s32_64x64x128_t2x8_s3_by4_c_s32",
     "wide_f32_rc_f32_32x32x128_t4x8_s4",
-    "wide_f32_cr_bf16_64x64x32_t4x8_s3_by4_c_f32_bias_f32_gelu",
+    "wide_f32_cr_bf16_128x32x32_t4x8_s3_by3_c_f32_bias_f32_gelu",
     "wide_tf32_rr_f32_16x128x32_t2x8_s3_swap_by3_bias_f32_scaled",
     "wide_cf32_cc_cf32_128x16x16_t4x4_s3_by3_c_cf32",
     "wide_f64_cr_f64_64x32x32_t4x8_s3_by2_relu",

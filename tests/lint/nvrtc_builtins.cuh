@@ -39,6 +39,7 @@ RETURNS(void *, memcpy) RETURNS(void, __syncwarp) RETURNS(void, __threadfence) R
 RETURNS(int, __any_sync) RETURNS(int, __all_sync) RETURNS(int, __syncthreads_or)
 RETURNS(int, __double2hiint) RETURNS(int, __double2loint) RETURNS(int, __float_as_int)
 RETURNS(unsigned, __float2uint_rn) RETURNS(unsigned, __float_as_uint) RETURNS(unsigned, __funnelshift_r)
+RETURNS(int, __clz) RETURNS(int, __ffs)
 RETURNS(unsigned, __byte_perm) RETURNS(unsigned, __umulhi) RETURNS(unsigned long, __cvta_generic_to_shared)
 RETURNS(float, __int_as_float) RETURNS(float, __uint_as_float) RETURNS(double, __hiloint2double)
 RETURNS(void *, __cvta_global_to_generic) RETURNS(void *, __cvta_shared_to_generic)

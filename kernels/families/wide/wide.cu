@@ -59,12 +59,13 @@ struct Warp : WarpSums {
 
     METHOD void mend_chunk(const gemm_params &p, const u8 *stage, u32 chunk)
     {
+        constexpr int UNROLLED = SIZE == 4 ? 2 : 1; // more would spill
 #pragma unroll 1
         for (u32 left = unfit; left;) {
             const int first = (__ffs(left) - 1) / 4 * 4; // of a fragment
             left &= ~(15U << first);
             SUM parts[4] = {};
-#pragma unroll(SIZE == 4 ? 2 : 1) // more would spill
+#pragma unroll UNROLLED
             for (u32 turn = 0; turn < 4; turn++)
 #pragma unroll
                 for (int i = 0; i < 4; i++) {
