@@ -128,7 +128,8 @@ template <bool k_major, int rows, class Layout> struct TileLoader {
     METHOD void copy_through_registers(u8 *tile) const
     {
         constexpr int DOWN = THREADS / ACROSS<16>, TURNS = (LINES + DOWN - 1) / DOWN;
-        constexpr int TOGETHER = SIZE == 1 ? 1 : TURNS < 4 ? TURNS : 4;
+        constexpr int MOST = SIZE == 1 ? 1 : k_major && rows >= 256 ? 2 : 4; // more would spill
+        constexpr int TOGETHER = TURNS < MOST ? TURNS : MOST;
         int own_lines = length > 0 ? min(lines, LINES) : 0;
         s64 down = DOWN * line_stride();
         // Or the compiler keeps what follows from these in registers, through all of the ring's other paths.
