@@ -14,6 +14,7 @@ bench-kernels: bench-programs
 bench-cliffs: bench-programs
 	$(BENCH)/kernels.py race --shapes tests/bench/cliffs.tsv -o $(BUILD)/bench/cliffs.tsv
 	$(BENCH)/kernels.py sweep
+	$(BENCH)/kernels.py sweep --shapes tests/bench/decode.tsv -o $(BUILD)/bench/decode.tsv
 # On Hopper, the family that serves other GPUs.
 bench-sm80: bench-programs
 	$(BENCH)/kernels.py race --target 9.0 --rows square/bf16/rc/4096x4096x4096 -o $(BUILD)/bench/sm80.tsv

@@ -54,23 +54,27 @@ static bool repays_copy(const struct product *p, double uses_min, int64_t k_min)
     return p->k >= k_min && m * n >= uses_min * (m + n) && work_of(p) >= (p->flags ? 2 : 1) * WORK_MIN;
 }
 
-/* A layer's weight, stored [n, k], times the few tokens of a decoding step. */
+/* A layer's weight, stored [n, k], times the few tokens of a decoding step. Where n is too small to fill the
+ * GPU, cuBLAS adds the parts of k in a second launch, and gemmd within a cluster. */
 static bool is_decode(const struct product *p)
 {
     const int64_t side = MIN(p->n, p->k),
                   bytes = p->n * p->k * (int64_t)gemmd_type_bytes(p->operands[OPERAND_B].type);
-    return p->m <= 16 && p->batch == 1 && side >= 2048 && bytes >= (side >= 4096 ? 32 : 48) << 20 &&
-           p->operands[OPERAND_A].layout == GEMMD_ROW_MAJOR &&
+    const bool is_large = p->m <= 16 && side >= 2048 && bytes >= (side >= 4096 ? 32 : 48) << 20;
+    const bool divides_k = p->m <= 64 && p->n >= 512 && p->n <= 4096 && p->k >= 3072;
+    return (is_large || divides_k) && p->batch == 1 && p->operands[OPERAND_A].layout == GEMMD_ROW_MAJOR &&
            p->operands[OPERAND_B].layout == GEMMD_COLUMN_MAJOR &&
            p->operands[OPERAND_D].layout == GEMMD_ROW_MAJOR && is_aligned(p);
 }
 
-/* With one row, cuBLAS has a matrix-vector kernel that is as quick. */
+/* With one row, cuBLAS has a matrix-vector kernel that is as quick. With the largest matrices it fills the
+ * GPU without dividing k, and may be quicker. */
 bool rule_is_few_rows(const struct product *p)
 {
     const int64_t few = MIN(p->m, p->n), many = MAX(p->m, p->n);
     return p->operands[OPERAND_A].type == GEMMD_F32 && p->precision == GEMMD_PRECISION_DEFAULT && few >= 2 &&
-           few <= 16 && p->batch == 1 && MIN(many, p->k) >= 512 && many * p->k >= 1 << 23;
+           few <= 32 && p->batch == 1 && MIN(many, p->k) >= 512 && many * p->k >= 1 << 22 &&
+           many * p->k <= (few <= 16 ? 1 << 29 : 1 << 26);
 }
 
 /* gemmd computes one triangle of a matrix times its own transpose, and cuBLAS's gemm computes both. The races

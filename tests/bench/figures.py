@@ -1,4 +1,4 @@
-"""Draws a race's chart, and prints its Markdown tables.
+"""Draws the benchmarks' charts, and prints a race's Markdown tables.
 
 python3 tests/bench/figures.py build/bench/race.tsv --chart docs/race.svg
 """
@@ -94,6 +94,24 @@ def draw_sweep(rows: list[Row], path: Path) -> None:
         axes.hist([value for value in ratios if value >= 1], edges, color=AHEAD, rwidth=0.9)
         axes.set_xticks(TICKS, [f"{tick:g}" for tick in TICKS])
         axes.minorticks_off()
+        axes.spines[["top", "right"]].set_visible(False)
+        chart.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
+
+
+def draw_programs(table: Table, path: Path) -> None:
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    rows = sorted(table.rows, key=lambda row: figure(row, "ratio"))
+    ratios = [figure(row, "ratio") for row in rows]
+    with rc_context(STYLE | {"font.size": 9}):
+        chart = Figure(figsize=(8, 0.8 + 0.26 * len(rows)), layout="constrained")
+        axes = chart.add_subplot(xlabel="Speed under kctl exec; 1 is the same program without it")
+        colours = [AHEAD if ratio >= 1 else BEHIND for ratio in ratios]
+        bars = axes.barh([row["program"] for row in rows], ratios, color=colours)
+        axes.bar_label(bars, fmt="%.2f", padding=3)
+        axes.axvline(1, color=INK, linewidth=0.8, zorder=0)
+        axes.margins(x=0.08, y=0.01)
         axes.spines[["top", "right"]].set_visible(False)
         chart.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
 

@@ -1,4 +1,4 @@
-"""Writes the benchmarks' results into docs/performance.md, and draws its charts.
+"""Writes the benchmarks' results into docs/performance.md, draws its charts, and keeps the drop-in's races.
 
     python3 tests/bench/publish.py build/bench
 
@@ -13,11 +13,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from figures import draw, draw_sweep, markdown, rows_table, shown
+from figures import draw, draw_programs, draw_sweep, markdown, rows_table, shown
 from tables import Row, Table, figure, geometric_mean, size
 from targets import SWEEP_LEAST, SWEEP_USUAL, race_results, ratio
 
 PAGE = Path(__file__).resolve().parents[2] / "docs/performance.md"
+RACES = Path(__file__).resolve().parents[1] / "data/cublas-races.tsv"
 WORST_ROWS = 10
 
 
@@ -66,6 +67,17 @@ def without_targets(printed: str) -> str:
     return markdown(header, rows)
 
 
+def keep_races(folder: Path, output: Path) -> None:
+    """The races to which a test holds the drop-in cuBLAS's rule."""
+    paths = [folder / f"{name}.tsv" for name in ("race", "sweep", "decode")]
+    if all(path.exists() for path in paths):
+        races = [Table.parse(path.read_text()) for path in paths]
+        columns = ["type", "a", "b", "m", "n", "k", "batch", "ratio"]
+        rows = [[row[name] for name in columns] for race in races for row in race.rows if row["ratio"] != "-"]
+        lines = [f"# {races[0].comments[0]}", *map("\t".join, [columns, *rows])]
+        output.write_text("\n".join(lines) + "\n")
+
+
 def tables(folder: Path, charts: Path) -> Iterator[tuple[str, str]]:
     for path in folder.glob("*.txt"):
         yield path.stem, without_targets(path.read_text())
@@ -74,6 +86,8 @@ def tables(folder: Path, charts: Path) -> Iterator[tuple[str, str]]:
         draw(race, charts / "race.svg")
         yield "race", groups_table(race)
         yield "race rows", rows_table(race)
+    if programs := found.get("exec"):
+        draw_programs(programs, charts / "exec.svg")
     if cliffs := found.get("cliffs"):
         yield "cliffs", groups_table(cliffs)
     if sweep := found.get("sweep"):
@@ -87,6 +101,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--page", type=Path, default=PAGE)
+    parser.add_argument("--races", type=Path, default=RACES)
     arguments = parser.parse_args()
     text = arguments.page.read_text()
     for name, table in tables(arguments.folder, arguments.page.parent):
@@ -95,6 +110,7 @@ def main() -> None:
             raise SystemExit(f"{arguments.page} has no place for the table '{name}'")
         text = f"{before}{start}{table}\n{rest[rest.index('<!-- end -->') :]}"
     arguments.page.write_text(text)
+    keep_races(arguments.folder, arguments.races)
 
 
 if __name__ == "__main__":

@@ -51,8 +51,8 @@ static void taken_products_won_their_races(void **state)
     double saved = 0, available = 0;
     int taken = 0;
     for (char line[256], *rest; fgets(line, sizeof line, file);) {
-        if (line[0] == '#' || strncmp(line, "type", 4) == 0)
-            continue;
+        if (line[0] == '#' || strncmp(line, "type", 4) == 0 || strncmp(line, "s8", 2) == 0)
+            continue; /* the drop-in has no integer types */
         const char *type = strtok_r(line, "\t", &rest);
         const char layouts[] = {*strtok_r(NULL, "\t", &rest), *strtok_r(NULL, "\t", &rest)};
         int64_t sizes[4];
