@@ -56,7 +56,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         cluster_announce();
 #if GROUPED
     await_table(p.early);
-    prefetch_entry(p.table, p.gemm.schedule, blockIdx.x / CLUSTER); // while the count of tiles is read
+    if (produces) // while the count of tiles is read
+        prefetch_entry(p.table, p.gemm.schedule, blockIdx.x / CLUSTER);
 #endif
 
     if (warp >= MATH_WARPS) {
