@@ -186,7 +186,7 @@ def race_humming(races, options):
         ours(*cases[0])
         label = f"MXFP4 layer against Humming's two products {label}"
         ratios.append(compare(label, ours, lambda *case: case[-1](), cases, options.rounds)[0])
-    print(f"MXFP4 against Humming: mean {geometric_mean(ratios):.2f}, least {min(ratios):.2f}")
+    print(f"| Geometric mean | | | {geometric_mean(ratios):.2f} | |")
 
 
 def named_layer(kernel, *tensors):
@@ -317,10 +317,11 @@ def layer_sizes(text):
 
 def verdicts(found):
     met = []
+    print("\n| Rows above | Mean | Least | Target |\n|---|---|---|---|")
     for name, (mean, least) in TARGETS.items():
         met.append(geometric_mean(found[name]) >= mean and min(found[name]) >= least)
         verdict = f"at least {mean} and {least}: {'met' if met[-1] else 'MISSED'}"
-        print(f"{name}: mean {geometric_mean(found[name]):.2f}, least {min(found[name]):.2f}; {verdict}")
+        print(f"| {name} | {geometric_mean(found[name]):.2f} | {min(found[name]):.2f} | {verdict} |")
     return all(met)
 
 
@@ -355,7 +356,7 @@ def main():
             with ThreadPoolExecutor() as pool:
                 races = [own for races in pool.map(prepare_humming, options.layers) for own in races]
             torch.cuda.synchronize()
-            print("| Work | Humming, µs | gemmd, µs | Ratio | Kernel |\n|---|---|---|---|---|")
+            print("\n| Work | Humming, µs | gemmd, µs | Ratio | Kernel |\n|---|---|---|---|---|")
             with torch.no_grad(), torch.cuda.stream(torch.cuda.Stream()):
                 race_humming(races, options)
     return 0 if met else 1

@@ -59,12 +59,20 @@ def worst_table(rows: list[Row]) -> str:
     return markdown(header, lines)
 
 
-def without_targets(printed: str) -> str:
-    """The Markdown table in what a benchmark printed."""
-    lines = [[cell.strip() for cell in line.split("|")[1:-1]] for line in re.findall(r"^\|.*", printed, re.M)]
-    kept = [index for index, name in enumerate(lines[0]) if name != "Target"]
-    header, _, *rows = ([line[index] for index in kept] for line in lines)
-    return markdown(header, rows)
+def printed_tables(printed: str) -> str:
+    """The Markdown tables in what a benchmark printed, without the columns that only maintainers need."""
+    found: list[list[list[str]]] = [[]]
+    for line in re.findall(r"^\|.*", printed, re.M):
+        if re.match(r"\| ?---", line):
+            found.append([found[-1].pop()])
+        else:
+            found[-1].append([cell.strip() for cell in line.split("|")[1:-1]])
+    texts = []
+    for lines in found[1:]:
+        kept = [index for index, name in enumerate(lines[0]) if name not in ("Target", "Kernel")]
+        header, *rows = ([line[index] for index in kept] for line in lines)
+        texts.append(markdown(header, rows))
+    return "\n\n".join(texts)
 
 
 def keep_races(folder: Path, output: Path) -> None:
@@ -80,7 +88,7 @@ def keep_races(folder: Path, output: Path) -> None:
 
 def tables(folder: Path, charts: Path) -> Iterator[tuple[str, str]]:
     for path in folder.glob("*.txt"):
-        yield path.stem, without_targets(path.read_text())
+        yield path.stem, printed_tables(path.read_text())
     found = {path.stem: Table.parse(path.read_text()) for path in folder.glob("*.tsv")}
     if race := found.get("race"):
         draw(race, charts / "race.svg")

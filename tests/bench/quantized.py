@@ -162,15 +162,15 @@ def report(ratios, kind, shape, m, size, times):
 
 def judge(ratios):
     """Returns whether every target that was raced was met."""
-    print()
+    print("\n| Weights | Rows | Rival | Mean | Least | Target |\n|---|---|---|---|---|---|")
     verdicts = []
     for kind, counts, rival, mean_wanted, least_wanted in TARGETS:
         if found := [ratio for m in counts for ratio in ratios[kind, m, rival]]:
             mean = statistics.geometric_mean(found)
             verdicts.append(mean >= mean_wanted and min(found) >= least_wanted)
             verdict = f"at least {mean_wanted}: {'met' if verdicts[-1] else 'MISSED'}"
-            figures = f"mean {mean:.2f}, least {min(found):.2f}"
-            print(f"{kind}, rows {list(counts)}, against {rival}: {figures}; {verdict}")
+            figures = f"{mean:.2f} | {min(found):.2f}"
+            print(f"| {kind} | {', '.join(map(str, counts))} | {rival} | {figures} | {verdict} |")
     return all(verdicts)
 
 
