@@ -29,7 +29,7 @@ F = torch.nn.functional
 LAYERS = [(128, 8, 2048, 768), (8, 2, 4096, 14336), (32, 4, 2880, 2880), (32, 8, 7168, 2048)]
 GATE_AND_UP = 2 * 14336, 4096
 TOKENS = [1, 16, 256, 4096]
-BYTES_PER_MICROSECOND = 4.55e6  # that an H200 reads at best
+BEST_SHARE = 0.945  # of memory's nominal rate: an H200 reads 4.55 TB/s at best
 AS_THEY_ARE = layers.Place(lambda tensor: tensor, lambda tensor: tensor)
 
 # For --race: tile, cluster and options.
@@ -228,6 +228,11 @@ def race_kernels(label, sizes, cases):
         print(f"| {label} | | {timer(call, cases)():.1f} | | {name} |", flush=True)
 
 
+def bytes_per_microsecond():
+    gpu = torch.cuda.get_device_properties()
+    return BEST_SHARE * gpu.memory_clock_rate * gpu.memory_bus_width / 4e3
+
+
 def measure_layer(sizes, options, found):
     count, top_k, d, n = sizes
     weights = normal(count, 2 * n, d, scale=d**-0.5), normal(count, d, n, scale=n**-0.5)
@@ -241,7 +246,7 @@ def measure_layer(sizes, options, found):
             found["layer"].append(ratio)
             if tokens <= 256:
                 used = statistics.fmean(len(case[3].unique()) for case in cases)
-                found["share of the floor"].append(used * 6 * n * d / BYTES_PER_MICROSECOND / time)
+                found["share of the floor"].append(used * 6 * n * d / bytes_per_microsecond() / time)
             rows = normal(tokens * top_k, d)
             groups = [(rows, weights[0].mT, sort_choices(case[3], count)[1]) for case in cases]
             sides = gemmd.grouped_matmul, torch._grouped_mm
