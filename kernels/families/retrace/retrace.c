@@ -91,6 +91,7 @@ const struct family retrace_family = {.name = "retrace",
                                       .parameter_bytes = sizeof(struct retrace_params),
                                       .options = OPTION_EPILOGUE | OPTION_LAYOUTS | OPTION_STAGES |
                                                  OPTION_BLOCKS_PER_SM,
+                                      .useful_stages = STAGES,
                                       .geometry = retrace_geometry,
                                       .why_unbuildable = retrace_why_unbuildable,
                                       .define = define_ring,
