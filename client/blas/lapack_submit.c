@@ -246,7 +246,12 @@ static gemmd_status submit_selection(const struct lapack_call *call, gemmd_clien
 
 /* ---- The offer ---- */
 
-/* gesdd destroys A, which is how SciPy's tests see that `overwrite_a` saved a copy. */
+/* LAPACK destroys A in these, which is how SciPy's tests see that `overwrite_a` saved a copy. */
+static bool destroys_a(const struct lapack_call *call)
+{
+    return call->kind == GEMMD_GESDD || call->kind == GEMMD_GELSD || call->kind == GEMMD_GEEV;
+}
+
 static void spoil(void *matrix, gemmd_type type)
 {
     const double complex first = element_at(matrix, type, 0);
@@ -273,7 +278,7 @@ static gemmd_status submit(const void *given, gemmd_client *client, struct patie
     if (outcome->why_not)
         return GEMMD_OK;
     lapack_call_succeed(call, &lengths);
-    if (call->kind == GEMMD_GESDD)
+    if (destroys_a(call))
         spoil(call->request.arrays[0].data, call->type);
     return GEMMD_OK;
 }

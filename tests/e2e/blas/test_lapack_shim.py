@@ -62,6 +62,10 @@ def svd_overwrites(b):
     u, values, vt = sl.svd(copy, overwrite_a=True)
     return close(u * values @ vt, b) and not np.array_equal(copy, b)
 
+def overwrites(routine, *others, **options):
+    copy = a.copy("F")
+    return routine(copy, *others, overwrite_a=True, **options)[-1] == 0 and not np.array_equal(copy, a)
+
 def cholesky_is_rounded_once(dtype, lower):
     h = (s + 1j * (a - a.T) / 9 if dtype == "F" else s).astype(dtype)
     single, double = (sl.cho_factor(x, lower)[0] for x in (h, h.astype(np.result_type(h, float))))
@@ -156,6 +160,13 @@ def test_gesdd_destroys_its_matrix_as_the_hosts_does(cpu_daemon):
     with Python(SCIPY, {**preloaded(cpu_daemon, log=2), **ONE_THREAD}) as python:
         assert python("svd_overwrites(a) and svd_overwrites(np.triu(a, 1))")
     assert table(python.stderr)["dgesdd", "40x40x0", "offloaded"] == 2
+
+
+def test_gelsd_and_geev_destroy_their_matrices_as_the_hosts_do(cpu_daemon):
+    with Python(SCIPY, {**preloaded(cpu_daemon, log=2), **ONE_THREAD}) as python:
+        assert python("overwrites(sl.lapack.dgelsd, s, 50000, 5000)")
+        assert python("overwrites(sl.lapack.dgeev, compute_vl=False, lwork=50000)")
+    assert offloaded(python.stderr) >= {"gelsd", "geev"}
 
 
 def test_threads_and_a_child_forked_among_them_solve_at_once(cpu_daemon):
