@@ -124,8 +124,9 @@ static void add_doubles(const struct arrangement *a, struct block_work *work)
     const int64_t boxes = (a->x.k_major ? 1 : divide_up(smaller(a->spec.tile_m, a->x.rows), tile_k)) +
                           (a->y.k_major ? 1 : divide_up(smaller(a->spec.tile_n, a->y.rows), tile_k));
     work->step.latency = overlap(work->step.latency, (double)boxes * K(DOUBLE_PER_BOX));
-    work->store += stored_kib(a) * (K(DOUBLE_STORE_PER_KIB) +
-                                    (a->y.rows * a->geometry.sum_bytes % 16 != 0) * K(DOUBLE_STORE_ODD));
+    /* With k under half a step, large products were measured to lose as much as by odd rows. */
+    const int slowdowns = (a->y.rows * a->geometry.sum_bytes % 16 != 0) + (2 * a->k < tile_k);
+    work->store += stored_kib(a) * (K(DOUBLE_STORE_PER_KIB) + slowdowns * K(DOUBLE_STORE_ODD));
 }
 
 void sm90_cost(const struct arrangement *a, struct block_work *work)
