@@ -149,11 +149,18 @@ def test_syevr_selects_by_index_and_by_value(cpu_daemon):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def test_small_cholesky_factors_and_least_squares_err_by_few_roundings(request, device):
-    with Python(SCIPY, {**preloaded(request.getfixturevalue(f"{device}_daemon")), **ONE_THREAD}) as python:
-        for dtype, lower in itertools.product("fF", (False, True)):
-            assert python(f"cholesky_is_rounded_once({dtype!r}, {lower})")
-        for solve, dtype, m in itertools.product(("sl.lstsq", "np.linalg.lstsq"), "fdFD", (5, 9)):
-            assert python(f"least_squares_is_exact({solve}, {dtype!r}, {m}, 5)"), (solve, dtype, m)
+    env = {**preloaded(request.getfixturevalue(f"{device}_daemon"), log=2), **ONE_THREAD}
+    checks = [f"cholesky_is_rounded_once({dtype!r}, {lower})" for dtype in "fF" for lower in (False, True)]
+    for solve, dtype, m in itertools.product(("sl.lstsq", "np.linalg.lstsq"), "fdFD", (5, 9)):
+        checks.append(f"least_squares_is_exact({solve}, {dtype!r}, {m}, 5)")
+    # On a busy GPU a routine's first use can outlast the shim's patience, and the host then answers.
+    for _ in range(4):
+        with Python(SCIPY, env) as python:
+            failed = [check for check in checks if not python(check)]
+        if "did not answer in time" not in python.stderr:
+            break
+    assert {outcome for _, _, outcome in table(python.stderr)} == {"offloaded"}, python.stderr
+    assert not failed, python.stderr
 
 
 def test_gesdd_destroys_its_matrix_as_the_hosts_does(cpu_daemon):
