@@ -78,3 +78,8 @@ def test_the_run_names_a_fault_and_goes_on(fake_gpus, fault, words):
     assert re.search(r"total: \d+ passed, 1 failed", output)
     assert output.count("# Fake GPU") == 1
     assert len({event["pid"] for event in gpus.events("load")}) == 2
+
+
+def test_retrace_keeps_its_shape_in_slices(fake_gpus):
+    output = on_fake(fake_gpus("9.0"), "--kernels=retrace_*", "--largest=80", "sample")
+    assert "retrace slices" in reached(output, "family")
