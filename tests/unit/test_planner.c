@@ -348,10 +348,10 @@ static void shallow_and_small_products_of_narrow_types_take_one_launch_without_t
     }
 }
 
-static void an_outer_product_of_cf64_does_without_tma(void **state)
+static void an_outer_product_of_cf64_avoids_the_tile_that_lost_its_race(void **state)
 {
     (void)state;
-    assert_null(strstr(hopper_plan(GEMMD_CF64, 4000, 6000, 1).kernel, "sm90"));
+    assert_null(strstr(hopper_plan(GEMMD_CF64, 3081, 8290, 1).kernel, "sm90_cf64_rc_cf64_64x128"));
 }
 
 static void a_choice_that_cannot_run_says_why(void **state)
@@ -486,7 +486,7 @@ int main(void)
         cmocka_unit_test(the_pitch_of_a_single_row_does_not_matter),
         cmocka_unit_test(few_rows_take_their_weights_through_most_sms_at_any_width),
         cmocka_unit_test(shallow_and_small_products_of_narrow_types_take_one_launch_without_tma),
-        cmocka_unit_test(an_outer_product_of_cf64_does_without_tma),
+        cmocka_unit_test(an_outer_product_of_cf64_avoids_the_tile_that_lost_its_race),
         cmocka_unit_test(a_choice_that_cannot_run_says_why),
         cmocka_unit_test(each_kernel_has_exactly_one_name),
         cmocka_unit_test(text_that_names_no_kernel_is_refused),

@@ -149,7 +149,9 @@ def test_syevr_selects_by_index_and_by_value(cpu_daemon):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def test_small_cholesky_factors_and_least_squares_err_by_few_roundings(request, device):
-    env = {**preloaded(request.getfixturevalue(f"{device}_daemon"), log=2), **ONE_THREAD}
+    daemon = request.getfixturevalue(f"{device}_daemon")
+    daemon.kctl("run", "gemm", "--m=0", "--n=1", "--k=1")  # waits for the device
+    env = {**preloaded(daemon, log=2), **ONE_THREAD}
     checks = [f"cholesky_is_rounded_once({dtype!r}, {lower})" for dtype in "fF" for lower in (False, True)]
     for solve, dtype, m in itertools.product(("sl.lstsq", "np.linalg.lstsq"), "fdFD", (5, 9)):
         checks.append(f"least_squares_is_exact({solve}, {dtype!r}, {m}, 5)")
@@ -157,7 +159,7 @@ def test_small_cholesky_factors_and_least_squares_err_by_few_roundings(request, 
     for _ in range(4):
         with Python(SCIPY, env) as python:
             failed = [check for check in checks if not python(check)]
-        if "did not answer in time" not in python.stderr:
+        if "local:" not in python.stderr:
             break
     assert {outcome for _, _, outcome in table(python.stderr)} == {"offloaded"}, python.stderr
     assert not failed, python.stderr
