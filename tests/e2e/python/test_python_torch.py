@@ -139,6 +139,14 @@ def test_gradients_of_scales(device, of_columns):
     assert_same_gradients(found, (rows[:, None] * a) @ (b * columns.flatten()), inputs, 1e-4)
 
 
+@pytest.mark.parametrize("shapes", [*SHAPES, ((2, 2, 4), (4, 3))])
+def test_batched_gradients(cpu_daemon, shapes):
+    gemmd.connect(cpu_daemon.socket)
+    inputs = tuple(torch.randn(shape, dtype=torch.float64) for shape in shapes)
+    found = torch.autograd.functional.jacobian(gemmd.matmul, inputs, vectorize=True)
+    torch.testing.assert_close(found, torch.autograd.functional.jacobian(torch.matmul, inputs))
+
+
 def test_second_derivatives(cpu_daemon):
     gemmd.connect(cpu_daemon.socket)
     inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in ((2, 2), (3, 2), (3,))]

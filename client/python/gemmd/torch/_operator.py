@@ -1,5 +1,6 @@
 """torch.ops.gemmd.matmul: its kernel, its shape function and its derivatives."""
 
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -129,6 +130,11 @@ def _before_activation(grad: Any, saved: tuple[Any, ...], options: Options) -> A
     return activation_backward(options.activation, grad, before)
 
 
+def _as_matrix(tensor: Any) -> Any:
+    """Not by `flatten`, which autograd's batched gradients lack."""
+    return tensor.reshape(math.prod(tensor.shape[:-1]), tensor.shape[-1])
+
+
 def _input_gradients(ctx: Any, grad: Any, a: Any, b: Any, shapes: list[Any]) -> list[Any]:
     """`grad` and the shapes are of matrices, or of batches of them."""
     options, dtype = ctx.options, ctx.shapes_and_types[0][1]
@@ -146,7 +152,7 @@ def _input_gradients(ctx: Any, grad: Any, a: Any, b: Any, shapes: list[Any]) -> 
         return [grad_a, None]
     a = a.to(grad.dtype)
     if len(shapes[1]) == 2:  # the batch joins k, so that the kernel adds over it
-        a, grad = a.flatten(0, -2), grad.flatten(0, -2)
+        a, grad = _as_matrix(a), _as_matrix(grad)
     # In b's own layout, which for a layer's weight spares autograd a copy.
     grad_b = times(grad.mT, a.conj()).mT if ctx.b_is_column_major else times(a.mH, grad)
     return [grad_a, grad_b.sum_to_size(shapes[1])]
