@@ -417,7 +417,7 @@ typedef struct gemmd_array {
 GEMMD_API gemmd_status gemmd_quantize(const gemmd_array *array, const char *method, int64_t group,
                                       gemmd_weight *weight);
 /* Reorders one layer of "gptq", "gptq_v2", "awq", "pack_quantized", "mxfp4", "fp8" or "fp8_block", and
- * changes no value. With a `group` of 0 or -1, the groups follow from the shapes. */
+ * changes no value. A `group` of -1 is a row. With 0 it follows from the shapes, unless they allow two. */
 GEMMD_API gemmd_status gemmd_weight_from_checkpoint(const gemmd_array *arrays, size_t count,
                                                     const char *format, int64_t group, gemmd_weight *weight);
 /* The same for "U8" of n x the bytes of a row, in a type of GGUF such as "Q4_K". */

@@ -108,19 +108,33 @@ static gemmd_status fix_group(struct reading *reading, const char *format, int64
     return GEMMD_OK;
 }
 
-/* Equal groups are the rule. Where there can be none, they have a power of two, and the last is short. */
+/* Groups are equal, or they have a power of two and the last is short. */
+static gemmd_status infer_group(struct layer *layer, int64_t k)
+{
+    const int64_t least = howmany(k, layer->groups);
+    const int64_t power = INT64_C(1) << (64 - __builtin_clzll((uint64_t)(least - 1) | 1));
+    const bool equal = layer->groups == 1 || (k % layer->groups == 0 && least % PACKED_GROUP_MIN == 0);
+    layer->group = equal ? least : power;
+    if (layer->groups > 1 && layer->group != power && howmany(k, power) == layer->groups)
+        return FAIL(GEMMD_ERROR_INVALID,
+                    "%s may be for groups of %" PRId64 " or of %" PRId64
+                    " inputs, and no single group_size says which",
+                    layer->scales->name, least, power);
+    return GEMMD_OK;
+}
+
 static gemmd_status set_groups(struct reading *reading, int64_t groups)
 {
     struct layer *layer = &reading->layer;
-    const int64_t k = reading->k, least = howmany(k, groups);
+    const int64_t k = reading->k;
     layer->groups = groups;
+    if (layer->indexes)
+        return GEMMD_OK;
     if (reading->asked_group == -1)
         layer->group = k;
-    if (!layer->group && (groups == 1 || (k % groups == 0 && least % PACKED_GROUP_MIN == 0)))
-        layer->group = least;
     if (!layer->group)
-        layer->group = INT64_C(1) << (64 - __builtin_clzll((uint64_t)(least - 1) | 1));
-    if (!layer->indexes && howmany(k, layer->group) != groups)
+        TRY(infer_group(layer, k));
+    if (howmany(k, layer->group) != groups)
         return FAIL(GEMMD_ERROR_INVALID,
                     "%s has %" PRId64 " groups, but %" PRId64 " inputs in groups of %" PRId64
                     " make %" PRId64,
@@ -186,11 +200,13 @@ static gemmd_status describe_gptq_v2(struct reading *reading)
     return set_groups(reading, layer->scales->shape[0]);
 }
 
-/* The first version stores each zero less 1. No quantiser makes a zero of 16, so a stored 15 is 0. */
+/* The first version stores each zero less 1. GPTQModel subtracts from whole words, so that a zero of 0
+ * borrows from the next field. */
 static gemmd_status describe_gptq(struct reading *reading)
 {
     TRY(describe_gptq_v2(reading));
-    reading->layer.zeros.bias = 1;
+    struct fields *zeros = &reading->layer.zeros;
+    zeros->word_bias = zeros->bits == 4 ? 0x11111111 : 0x01010101;
     return GEMMD_OK;
 }
 

@@ -8,15 +8,33 @@
 #include "proto/dtype.h"
 #include "proto/error.h"
 
-static int field_at(const struct fields *fields, int64_t row, int64_t column)
+static const unsigned char *word_at(const struct fields *fields, int64_t row, int64_t column)
+{
+    return fields->data + (row >> fields->row_shift) * fields->row_stride +
+           (column >> fields->column_shift) * fields->column_stride;
+}
+
+static int first_bit(const struct fields *fields, int64_t row, int64_t column)
 {
     int place = (int)((row & ((1 << fields->row_shift) - 1)) | (column & ((1 << fields->column_shift) - 1)));
     if (fields->interleaved)
         place = place / 2 + place % 2 * 4;
-    const int bit = place * fields->bits;
-    const int64_t word = (row >> fields->row_shift) * fields->row_stride +
-                         (column >> fields->column_shift) * fields->column_stride;
-    return ((fields->data[word + bit / 8] >> bit % 8) + fields->bias) & ((1 << fields->bits) - 1);
+    return place * fields->bits;
+}
+
+static int code_at(const struct fields *codes, int64_t row, int64_t input)
+{
+    const int bit = first_bit(codes, row, input);
+    return (word_at(codes, row, input)[bit / 8] >> bit % 8) & ((1 << codes->bits) - 1);
+}
+
+static int zero_at(const struct fields *zeros, int64_t row, int64_t group)
+{
+    if (!zeros->word_bias)
+        return (code_at(zeros, row, group) + zeros->bias) & ((1 << zeros->bits) - 1);
+    uint32_t word;
+    memcpy(&word, word_at(zeros, row, group), sizeof word);
+    return (int)((word + zeros->word_bias) >> first_bit(zeros, row, group) & ((1U << zeros->bits) - 1));
 }
 
 static int64_t group_of(const struct layer *layer, int64_t input)
@@ -51,11 +69,11 @@ static void read_run(const struct weight_source *source, int64_t row, int64_t fi
     const struct fields codes = layer->codes; /* a copy, which the stores below cannot alias */
     const int stored = dtype_packed_form(source->type).group;
     for (int at = 0; at < count; at++)
-        run->codes[at] = (uint8_t)field_at(&codes, row, input_at(source, first + at));
+        run->codes[at] = (uint8_t)code_at(&codes, row, input_at(source, first + at));
     for (int at = 0; at < count; at += stored) {
         const int64_t group = group_of(layer, input_at(source, first + at));
         run->scales[at / stored] = scale_at(layer, row, group);
-        run->shifts[at / stored] = layer->zeros.data ? (float)field_at(&layer->zeros, row, group) : 0;
+        run->shifts[at / stored] = layer->zeros.data ? (float)zero_at(&layer->zeros, row, group) : 0;
     }
 }
 
@@ -106,7 +124,7 @@ static bool is_symmetric(const struct weight_source *source, const struct layer 
 {
     for (int64_t group = 0; layer->zeros.data && group < layer->groups; group++)
         for (int64_t row = 0; row < source->n; row++)
-            if (field_at(&layer->zeros, row, group) != 1 << (layer->zeros.bits - 1))
+            if (zero_at(&layer->zeros, row, group) != 1 << (layer->zeros.bits - 1))
                 return false;
     return true;
 }

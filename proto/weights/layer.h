@@ -10,7 +10,8 @@ struct fields {
     int row_shift, column_shift;       /* a word holds 2^shift of them */
     int64_t row_stride, column_stride; /* bytes from one word to the next */
     bool interleaved;                  /* a word holds the even ones, and then the odd */
-    int bias;                          /* is added, modulo 2^bits */
+    uint32_t word_bias;                /* of zeros: is added to the whole word, so it may carry */
+    int bias;                          /* of zeros: is added to each, modulo 2^bits */
 };
 
 struct layer {

@@ -30,8 +30,8 @@ def integer_layer(format, n, k, group, *, bits=4, symmetric=False, shuffled=Fals
     if format == "awq":
         tensors = {"qweight": words(codes.T, 4, AWQ_ORDER), "qzeros": words(zeros.T, 4, AWQ_ORDER)}
     else:
-        stored = (zeros - (format == "gptq")) % 2**bits
-        tensors = {"qweight": words(codes, bits).T.copy(), "qzeros": words(stored.T, bits), "g_idx": g_idx}
+        stored = words(zeros.T, bits) - (format == "gptq") * words(np.ones_like(zeros.T), bits)
+        tensors = {"qweight": words(codes, bits).T.copy(), "qzeros": stored, "g_idx": g_idx}
     return tensors | {"scales": scales.T.copy()}, weight
 
 

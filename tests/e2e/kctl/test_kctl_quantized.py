@@ -123,6 +123,11 @@ def test_the_configuration_tells_of_a_short_last_group_or_block(cpu_daemon, tmp_
     assert gemmd.get("short").numpy()[0].tolist() == [-8] * 128 + [-16] * 64
     assert "other blocks" in cpu_daemon.kctl("tensor", "put", "b", f"{folder}:b.weight", status=2).stderr
 
+    settings["config_groups"]["others"] = {"weights": {"group_size": 96}}
+    (folder / "config.json").write_text(json.dumps({"quantization_config": settings}))
+    refusal = cpu_daemon.kctl("tensor", "put", "a", f"{folder}:a.weight", status=2).stderr
+    assert "groups of 96 or of 128" in refusal
+
 
 def test_a_type_that_is_not_read_is_named_with_its_tensor(cpu_daemon, multiply, tmp_path):
     path = write_gguf(tmp_path / "m.gguf", [("Q3_K", np.zeros((2, 220), "u1"))])

@@ -46,6 +46,31 @@ def test_gptq_and_awq(format, k, group, options, type):
 def test_a_short_last_group_that_the_shapes_hide_needs_its_size():
     tensors, values = integer_layer("awq", 8, 192, 128)
     assert_array_equal(QuantizedWeight.from_checkpoint(tensors, "awq", group_size=128).dequantize(), values)
+    with pytest.raises(ValueError, match="groups of 96 or of 128"):
+        QuantizedWeight.from_checkpoint(tensors, "awq")
+
+
+def test_equal_groups_need_no_size_where_no_power_of_two_fits():
+    tensors, values = integer_layer("awq", 8, 480, 96)
+    assert_array_equal(QuantizedWeight.from_checkpoint(tensors, "awq").dequantize(), values)
+
+
+@pytest.mark.parametrize(
+    ("bits", "stored", "zeros"),
+    [
+        (4, [0x7777773F], [0, 5, 8, 8, 8, 8, 8, 8]),
+        (4, [0xEEEEEEEF], [0] * 8),
+        (8, [0x7F7F03FF, 0xFEFEFEFF], [0, 5, 128, 128, 0, 0, 0, 0]),
+    ],
+)
+def test_a_gptq_zero_of_0_has_borrowed_from_its_neighbour(bits, stored, zeros):
+    """The words are as GPTQModel saves them."""
+    tensors = {
+        "qweight": np.zeros((bits, 8), "i4"),
+        "qzeros": np.array([stored], "u4").view("i4"),
+        "scales": np.ones((1, 8), "f2"),
+    }
+    assert (-QuantizedWeight.from_checkpoint(tensors, "gptq").dequantize()[:, 0]).tolist() == zeros
 
 
 @pytest.mark.parametrize(
