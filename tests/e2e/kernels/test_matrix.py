@@ -1,4 +1,4 @@
-"""Every kernel family builds, without spills or serialised wgmma, with each compiler for each target."""
+"""Every kernel family builds, with no new spill or serialised wgmma, by each compiler for each target."""
 
 import collections
 
