@@ -111,7 +111,7 @@ static gemmd_status fix_group(struct reading *reading, const char *format, int64
 /* Groups are equal, or they have a power of two and the last is short. */
 static gemmd_status infer_group(struct layer *layer, int64_t k)
 {
-    const int64_t least = howmany(k, layer->groups);
+    const int64_t least = MAX(howmany(k, layer->groups), 1);
     const int64_t power = INT64_C(1) << (64 - __builtin_clzll((uint64_t)(least - 1) | 1));
     const bool equal = layer->groups == 1 || (k % layer->groups == 0 && least % PACKED_GROUP_MIN == 0);
     layer->group = equal ? least : power;
