@@ -29,25 +29,25 @@ struct options {
     bool list;
 };
 
-/* Every spill of the sample, with its most bytes on any target. A new or a larger one fails. */
+/* The sample's tensor-core kernels that spill, with their most bytes on any target. */
 static const struct known_spill {
     const char *compiler, *kernel;
-    int bytes;
+    int spill_bytes, stack_bytes;
 } known_spills[] = {
-    {"12.0.76", "sm90_bf16_rc_bf16_128x256x64_1x2_s4_grouped_bias_bf16", 16},
-    {"12.0.76", "sm90_bf16_rc_bf16_128x256x64_2x1_s4_stream_k_triangle", 28},
-    {"12.0.76", "quant90_bf16_int4g32ko_rc_f32_256x64x128_2x1_t4x16_s4_swap_stream_k_c_f32", 160},
-    {"12.8.93", "quant90_bf16_int4g32ko_rc_f32_256x64x128_2x1_t4x16_s4_swap_stream_k_c_f32", 20},
-    {"13.0.88", "quant90_bf16_int4g32ko_rc_f32_256x64x128_2x1_t4x16_s4_swap_stream_k_c_f32", 20},
-    {"13.0.88", "wide_f32_cr_bf16_64x64x32_t4x8_s3_by4_c_f32_bias_f32_gelu", 40},
+    {"12.0.76", "sm90_bf16_rc_bf16_128x256x64_1x2_s4_grouped_bias_bf16", 16, 8},
+    {"12.0.76", "sm90_bf16_rc_bf16_128x256x64_2x1_s4_stream_k_triangle", 28, 16},
+    {"12.0.76", "quant90_bf16_int4g32ko_rc_f32_256x64x128_2x1_t4x16_s4_swap_stream_k_c_f32", 160, 40},
+    {"12.8.93", "quant90_bf16_int4g32ko_rc_f32_256x64x128_2x1_t4x16_s4_swap_stream_k_c_f32", 20, 8},
+    {"13.0.88", "quant90_bf16_int4g32ko_rc_f32_256x64x128_2x1_t4x16_s4_swap_stream_k_c_f32", 20, 8},
+    {"13.0.88", "wide_f32_cr_bf16_64x64x32_t4x8_s3_by4_c_f32_bias_f32_gelu", 40, 16},
 };
 
-static int known_spill_bytes(const struct job *job)
+static struct known_spill known_spill_of(const struct job *job)
 {
     for (const struct known_spill *known = known_spills; known < known_spills + COUNT(known_spills); known++)
         if (strcmp(known->compiler, job->compiler->version) == 0 && strcmp(known->kernel, job->kernel) == 0)
-            return known->bytes;
-    return 0;
+            return *known;
+    return (struct known_spill){0};
 }
 
 static const char *fault_of(const struct job *job, const struct cubin *cubin)
@@ -59,10 +59,11 @@ static const char *fault_of(const struct job *job, const struct cubin *cubin)
         return "no_report";
     if (report.serialised_wgmma)
         return "serialised_wgmma";
-    if (job->info.tensor_cores && report.spill_bytes > known_spill_bytes(job))
+    const struct known_spill known = known_spill_of(job);
+    if (job->info.tensor_cores && report.spill_bytes > known.spill_bytes)
         return "spills";
     /* An array that is indexed at run time goes to the stack whole, and is not counted as a spill. */
-    return job->info.tensor_cores && report.stack_bytes > report.spill_bytes ? "local_memory" : NULL;
+    return job->info.tensor_cores && report.stack_bytes > known.stack_bytes ? "local_memory" : NULL;
 }
 
 static void print_job(const char *verdict, const struct job *job)
