@@ -79,10 +79,16 @@ def frozen(pid):
             os.kill(pid, signal.SIGCONT)
 
 
-def children(pid):
-    """The live processes that `pid` started."""
+def role_of(pid):
+    """A child of the daemon takes its role's name after exec."""
+    return _from_proc(Path(f"/proc/{pid}/comm").read_text, "").strip().removeprefix("gemmd-")
+
+
+def children(pid, role=None):
+    """The live processes that `pid` started. Linux keeps 15 bytes of a name, so 9 of a role."""
     everyone = (int(name) for name in os.listdir("/proc") if name.isdigit())
-    return [other for other in everyone if int(_stat_fields(other)[1]) == pid and is_alive(other)]
+    found = [other for other in everyone if int(_stat_fields(other)[1]) == pid and is_alive(other)]
+    return [other for other in found if role is None or role_of(other) == role[:9]]
 
 
 def descriptors(pid):

@@ -52,11 +52,6 @@ def kill(pid, how=signal.SIGKILL):
         os.kill(pid, how)
 
 
-def role_of(pid):
-    with contextlib.suppress(OSError):
-        return Path(f"/proc/{pid}/comm").read_text().strip().removeprefix("gemmd-")
-
-
 def count_descriptors(pid):
     """The supervisor closes the cache's files soon after each use, so one descriptor of each is left out."""
     held = list(descriptors(pid))
@@ -145,7 +140,7 @@ class Chaos:
         self.kill_compilers()  # those that took their places
 
     def kill_compilers(self):
-        compilers = [pid for pid in children(self.daemon.pid) if role_of(pid) == "compiler"]
+        compilers = children(self.daemon.pid, "compiler")
         for pid in compilers:
             kill(pid)
         return compilers

@@ -70,11 +70,11 @@ def test_each_machine_has_its_own_default_cache_on_a_network_and_inherits_the_tu
 
 def test_maintenance_keeps_no_other_client_waiting(start_daemon):
     daemon = start_daemon()
-    (worker,) = daemon.worker_pids()
     with contextlib.closing(sqlite3.connect(daemon.cache)) as db, Raw(daemon.socket, admin=True) as operator:
         db.execute("BEGIN IMMEDIATE")
         operator.send("cache_prune")
-        (child,) = wait_until(lambda: set(children(daemon.pid)) - {worker}, seconds=10)
+        # uv_spawn waits for the exec, so a child that is stopped before it would stop the supervisor too.
+        (child,) = wait_until(lambda: children(daemon.pid, "maintenance"), seconds=10)
         os.kill(child, signal.SIGSTOP)
         multiply(daemon)
         db.rollback()
