@@ -186,6 +186,14 @@ INLINE Terms widen_terms(StoredTerms terms)
         return {terms.scale, VALUE{}};
 }
 
+template <class T> INLINE bool is_finite(T x)
+{
+    if constexpr (is_complex<T>)
+        return is_finite(x.re) && is_finite(x.im);
+    else
+        return fabsf(x) < __int_as_float(0x7f800000);
+}
+
 template <class T> INLINE bool is_nan(T x)
 {
     if constexpr (is_complex<T>)

@@ -1,8 +1,7 @@
 // A warp of quant90.cu that scales its sums, and not its weights. It needs each group's sums soon after their
 // multiplies, so it uses mma.sync.
 #pragma once
-#include "kernels/families/quantized/mma_step.cuh"
-#include "kernels/families/quantized/results.cuh"
+#include "kernels/families/quantized/mend.cuh"
 #include "kernels/families/quantized/ring.cuh"
 
 INLINE void multiply_tile(Ring &ring, int, u32 steps, f32 (&sums)[SUMS])

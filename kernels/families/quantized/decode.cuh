@@ -149,6 +149,23 @@ struct Strip {
             load_halved_byte_codes(block_address, thread, words);
         else if constexpr (!NIBBLES)
             load_byte_codes(block_address, thread, words);
+        load_nibbles_and_turns(thread);
+    }
+
+    // The same from global memory, which ldmatrix cannot read.
+    METHOD void fetch(const u8 *from, u32 thread)
+    {
+        block = from;
+        first_row = thread / 4 * 2;
+#pragma unroll
+        for (int i = 0; i < WORDS && !NIBBLES; i++)
+            words[i] = *reinterpret_cast<const u32 *>(block + (thread / 32 * 2 + i % 2) * BAND_BYTES +
+                                                      i / 2 * MATRIX_BYTES + thread % 32 * 4);
+        load_nibbles_and_turns(thread);
+    }
+
+    METHOD void load_nibbles_and_turns(u32 thread)
+    {
 #pragma unroll
         for (int i = 0; i < WORDS / 4 && NIBBLES; i++) {
             const uint4 chunk = reinterpret_cast<const uint4 *>(block)[128 * i + thread];

@@ -11,10 +11,16 @@ INLINE u32 stored_panel(u32 panel, u32 rows)
     return HALVED ? panel / 2 + panel % 2 * (rows / (2 * PANEL_ROWS)) : panel;
 }
 
-// Of the first block that this thread decodes, in bytes from a stage's first.
+// The first that this thread decodes, within the tile.
+INLINE u32 own_panel(u32 team)
+{
+    return HALVED ? team / 2 * 2 + threadIdx.x / 16 % 2 : team * PANELS;
+}
+
+// Of that panel's block, in bytes from a stage's first.
 INLINE u32 own_block_offset(u32 team)
 {
-    return (HALVED ? team / 2 * 2 + threadIdx.x / 16 % 2 : team * PANELS) * BLOCK_BYTES;
+    return own_panel(team) * BLOCK_BYTES;
 }
 
 // Which of that block's 128 shares it decodes.

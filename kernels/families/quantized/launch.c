@@ -80,6 +80,8 @@ void quantized_add_launch(struct builder *builder, const struct arrangement *a)
         builder_point(builder, &params.gemm.y.address, weights);
     } else if (uses_wgmma(&a->geometry)) {
         sm90_map_lines(builder, a, &a->y, &params.gemm.y, a->spec.tile_n, &params.y);
+        if (a->spec.widens) /* for mend.cuh */
+            builder_point(builder, &params.gemm.y.address, builder->operands[OPERAND_A]);
     } else {
         builder_point(builder, &params.gemm.y.address, builder->operands[OPERAND_A]);
         builder_align(builder, builder->operands[OPERAND_A], (uint32_t)a->spec.family->alignment);

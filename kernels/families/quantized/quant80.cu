@@ -1,7 +1,6 @@
 // Packed weights on any GPU from 7.5. All threads fill a ring of stages, from 8.0 by cp.async. Each warp
 // decodes its rows of the weights into registers, and multiplies them by mma.sync.
-#include "kernels/families/quantized/mma_step.cuh"
-#include "kernels/families/quantized/results.cuh"
+#include "kernels/families/quantized/mend.cuh"
 #include "kernels/families/sm80/pipeline.cuh"
 
 using Feed = Steps<PANELS>; // each team loads its own panels
@@ -86,6 +85,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
             free_stage = stage;
             stage = stage + 1 == STAGES ? 0 : stage + 1;
         }
+        mend_sums(p, tiles, warp, sums);
         if (has_whole_sums(p, tiles.now, warp, sums))
             store_tile(p.gemm.epilogue, tiles, warp, sums);
     }

@@ -29,6 +29,9 @@ INLINE void consume(const sm90_params &p, Ring ring, int warp)
     for (; tiles.more; tiles.next(p)) {
         f32 sums[SUMS] = {};
         multiply_tile(ring, warp, tiles.now.step_end - tiles.now.step_begin, sums);
+#if WIDENS
+        mend_sums(p, tiles, warp, sums);
+#endif
 #if SPLIT > 1
         finish_in_cluster(bounded(p.gemm.epilogue, tiles), ring, tiles.now, warp, sums);
         break; // a cluster has one tile

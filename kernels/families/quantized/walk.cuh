@@ -58,6 +58,14 @@ struct Tiles {
         return place.whole_tile >= s.tiles && place.shared_begin == place.shared_end;
     }
 
+    // Panels beyond the last repeat it, and their results are not stored.
+    METHOD const u8 *find(const view &packed, u32 rows, u32 panel) const
+    {
+        const s64 block = now.batch * packed.batch_stride +
+                          stored_panel(min(panel, (rows - 1) / PANEL_ROWS), rows) * packed.row_stride;
+        return reinterpret_cast<const u8 *>(packed.address) + (block + now.step_begin) * BLOCK_BYTES;
+    }
+
     METHOD void next(const sm90_params &p)
     {
         const schedule &s = p.gemm.schedule;
@@ -108,14 +116,6 @@ template <int count> struct Steps : Tiles {
     METHOD Steps(const sm90_params &p, int first_panel) : Tiles(p), first_panel(first_panel)
     {
         locate(p);
-    }
-
-    // Panels beyond the last repeat it, and their results are not stored.
-    METHOD const u8 *find(const view &packed, u32 rows, u32 panel) const
-    {
-        const s64 block = now.batch * packed.batch_stride +
-                          stored_panel(min(panel, (rows - 1) / PANEL_ROWS), rows) * packed.row_stride;
-        return reinterpret_cast<const u8 *>(packed.address) + (block + now.step_begin) * BLOCK_BYTES;
     }
 
     METHOD void locate(const sm90_params &p)

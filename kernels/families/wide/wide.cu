@@ -11,14 +11,6 @@ using XTile = FragmentTile<X_K_MAJOR, TILE_M>;
 using YTile = FragmentTile<Y_K_MAJOR, TILE_N>;
 static_assert(TILE_K % (WARPS_K * CHUNK_K) == 0, "each group of warps has whole chunks of a step");
 
-template <class T> INLINE bool is_finite(T x)
-{
-    if constexpr (is_complex<T>)
-        return is_finite(x.re) && is_finite(x.im);
-    else
-        return fabsf(x) < __int_as_float(0x7f800000);
-}
-
 static_assert(!SPLITS || OWN <= 32, "a word has a bit for each sum");
 
 struct Warp : WarpSums {

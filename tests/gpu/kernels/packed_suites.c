@@ -28,6 +28,21 @@ static void add_matching(struct case_list *list, struct test_case test, const ch
     free(candidates);
 }
 
+/* Activations that leave a widening kernel's first sums infinite or NaN, so that it must do them again. */
+static void add_extreme_cases(struct case_list *list, const char *weights, const char *glob, int64_t m)
+{
+    static const double values[] = {INFINITY, NAN, 0x1p127};
+    for (size_t i = 0; i < COUNT(values); i++) {
+        struct test_case test = packed_case(GEMMD_BF16, weights, m, 199, 1100);
+        test.step.problem.operands[OPERAND_D].type = GEMMD_F32;
+        test.contents.a.rare = values[i];
+        test.contents.a.rare_every = 1000;
+        test.contents.b.scale = 0x1p-10;
+        test.contents.inputs = INPUTS_ANY;
+        add_matching(list, test, glob);
+    }
+}
+
 /* With a shallow k and an f32 result, the bound is less than one weight's rounding. Each form that readers
  * give is here, and each path of the decoder. */
 void suite_forms(struct case_list *list)
@@ -110,6 +125,13 @@ void suite_packed(struct case_list *list)
     add_exact_cases(list, "int4g32ko", "*_widen*@(_stream_k|_split_k2)", 13, 321, 2184);
     add_exact_cases(list, "e2m1g32e8m0", "*_by2_stream_k", 5, 130, 1100);
     add_exact_cases(list, "fp8_block", "*", 130, 324, 1100);
+
+    add_extreme_cases(list, "int4g32ko", "*_widen*_stream_k", 13);
+    add_extreme_cases(list, "int4g32ko", "*_t4x*_widen*", 5);
+    add_extreme_cases(list, "int8g32f16o", "*_widen*_split_k2", 27);
+    add_extreme_cases(list, "int4g128bf16", "*_widen*", 7);
+    add_extreme_cases(list, "e2m1g32e8m0", "*_widen*", 7);
+    add_extreme_cases(list, "fp8_block", "*_widen*", 7);
 
     for (int m = 1; m < 300; m = 4 * m + 1) {
         add_drawn_cases(list, "int4g32f16z", m);
