@@ -8,10 +8,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gemmd
 from gemmd import QuantizedWeight
 
-BF16, ROWS, N, K, GROUPS = ml_dtypes.bfloat16, 11, 256, 1024, 2
+BF16, ROWS, N, K, GROUPS = ml_dtypes.bfloat16, 11, 256, 512, 2
 CHANGES = {
-    1: {700: np.inf},
-    2: {3: -np.inf, 1023: np.inf},
+    1: {300: np.inf},
+    2: {3: -np.inf, 511: np.inf},
     5: {129: np.nan},
     9: {42: -3e38},
     10: {0: -np.inf},
@@ -38,6 +38,7 @@ def test_they_give_what_the_dequantised_weights_do_and_change_no_other_row(any_d
     values = weight.dequantize("float32").astype("f8")
     usual = np.random.default_rng(2).normal(size=(ROWS, K)).astype(BF16)
     x = usual.copy()
+    x[9] = 0  # its sums have one term, so rounding the weights cannot meet a cancellation
     for row, changes in CHANGES.items():
         x[row, list(changes)] = list(changes.values())
 
@@ -52,6 +53,8 @@ def test_they_give_what_the_dequantised_weights_do_and_change_no_other_row(any_d
         gates, ups = np.split(wanted, 2, -1)
         wanted = (gates / (1 + np.exp(-gates)) * ups).astype(BF16).astype("f8")
     found = multiply(x)
+    report = gemmd.last_report()
+    assert report.device == "cpu" or "_widen" in report.kernel, "these sizes no longer test mend.cuh"
     assert np.isposinf(wanted[1]).any() and np.isneginf(wanted[1]).any()
-    assert_allclose(found[list(CHANGES)], wanted[list(CHANGES)], rtol=2**-6, atol=100)
+    assert_allclose(found[list(CHANGES)], wanted[list(CHANGES)], rtol=2**-6)
     assert_array_equal(found[OTHERS], multiply(usual)[OTHERS])

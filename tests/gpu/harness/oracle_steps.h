@@ -48,12 +48,16 @@ STEP double small_float(unsigned bits, int exponent_bits, int fraction_bits)
     return size >= special ? float_of(moved | 0x7f800000) : float_of(moved) * rebias;
 }
 
+/* Finite values saturate. Inf and NaN stay, but e4m3 has only NaN. */
 STEP unsigned small_float_bits(double value, int exponent_bits, int fraction_bits, unsigned largest)
 {
+    const unsigned sign = (unsigned)(value < 0) << (exponent_bits + fraction_bits);
+    if (!isfinite(value))
+        return sign | (isnan(value) ? (1U << (exponent_bits + fraction_bits)) - 1 : largest + 1);
     union word word;
     word.real = (float)ldexp(fabs(value), (1 << (exponent_bits - 1)) - 128);
     const unsigned size = (word.bits + (1U << (22 - fraction_bits))) >> (23 - fraction_bits);
-    return (unsigned)(value < 0) << (exponent_bits + fraction_bits) | (size < largest ? size : largest);
+    return sign | (size < largest ? size : largest);
 }
 
 STEP double load(const void *base, long long at, enum number number)
