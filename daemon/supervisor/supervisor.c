@@ -316,12 +316,12 @@ static gemmd_status start(struct supervisor *supervisor)
         note_mistake(supervisor);
     supervisor->listener = (struct listener){.accepted = clients_accept, .owner = &supervisor->clients};
     TRY(listener_open(&supervisor->listener, &core->loop, &core->config));
-    log_info("version " GEMMD_VERSION ", listening on %s", core->config.socket);
     const gemmd_status status = configure(supervisor);
     if (status != GEMMD_OK) {
         listener_close(&supervisor->listener);
         return status;
     }
+    log_info("version " GEMMD_VERSION ", listening on %s", core->config.socket);
     core->started_ms = uv_now(&core->loop);
     notifier_open(&supervisor->notifier, &core->loop);
     core_changed(core);
