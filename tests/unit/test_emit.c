@@ -129,7 +129,7 @@ static void a_bad_request_is_named_before_any_file(void **state)
     }
     const struct emit_request good = {"PyTorch", "SM_90A", "my_gemm2", "", problem};
     assert_int_equal(emit_folder(&good, count_file, &files), GEMMD_OK);
-    assert_in_range(files, 40, 200);
+    assert_in_range(files, 40, 400); /* the planner, and every kernel source */
 }
 
 int main(void)
