@@ -89,6 +89,10 @@ class Daemon:
     def json(self, *arguments, env=None, **options):
         return kctl_json(*arguments, env={**self.client_env, **(env or {})}, **options)
 
+    def await_ready(self):
+        """On a loaded machine, finding the GPUs can take longer than a client waits."""
+        wait_until(lambda: self.json("status")["state"] == "ready", "the daemon to be ready")
+
     def worker_pids(self):
         """Waits until every device has a worker."""
 

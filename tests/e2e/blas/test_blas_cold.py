@@ -45,7 +45,7 @@ def compile_seconds(daemon):
 
 def cold_daemon(start_daemon, fake_gpus):
     daemon = start_daemon(gpus=fake_gpus("9.0", arithmetic=False))
-    wait_until(lambda: daemon.json("status")["devices"][0]["state"] == "ready", "the GPU")
+    daemon.await_ready()
     return daemon
 
 

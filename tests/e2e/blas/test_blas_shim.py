@@ -105,7 +105,7 @@ def test_a_gpu_gets_calls_with_no_configuration_but_none_waits_for_a_kernel(
 ):
     gpus = fake_gpus("9.0", arithmetic=False)
     daemon = start_daemon(gpus=gpus, cache=shared_cache)
-    wait_until(lambda: daemon.json("status")["devices"][0]["state"] == "ready", "the GPU")
+    daemon.await_ready()
     loading = gpus.fail("cuModuleLoad*", HANG)
     with Python(PRODUCTS + ONE_CORE, {**preloaded(daemon, None), "OPENBLAS_NUM_THREADS": 1}) as python:
         wait_until(lambda: python(f"counts_to({n})") and loading.fired, "a kernel to be asked for")
@@ -132,6 +132,7 @@ def test_it_warns_once_without_a_daemon_and_finds_one_that_comes_back(start_daem
 
 def test_c_is_intact_when_the_worker_dies_after_writing_part_of_it(start_daemon, shared_cache):
     daemon = start_daemon(gpus="9.0", cache=shared_cache)
+    daemon.await_ready()
     with Python(PRODUCTS, preloaded(daemon)) as python:
         assert python("adds_once(2048)")
         panels = len(daemon.gpus.events("launch"))
@@ -179,6 +180,7 @@ def test_no_operand_goes_to_another_users_daemon(cpu_daemon):
 
 def test_a_daemon_that_keeps_crashing_is_left_alone(start_daemon, shared_cache):
     daemon = start_daemon(gpus="9.0", cache=shared_cache)
+    daemon.await_ready()
     with Python(PRODUCTS, preloaded(daemon)) as python:
         assert python("right()")
         fault = daemon.gpus.fail("kernel", CRASH, times=1000)

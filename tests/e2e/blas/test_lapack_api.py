@@ -131,7 +131,7 @@ def test_a_routine_takes_its_inputs_and_gives_outputs_only_if_it_succeeds(cpu_da
 
 
 def test_products_go_on_beside_a_factorisation_and_a_cancelled_one_gives_nothing(cpu_daemon):
-    n = 900
+    n = 1400  # the routine must outlast the requests below, on a loaded machine too
     with Raw(cpu_daemon.socket) as slow, Raw(cpu_daemon.socket) as quick:
         slow.ok("lapack_prepare", **cholesky(n))
         put(slow, 1, np.cos(np.arange(n * n) ** 2.0).reshape(n, n))

@@ -10,6 +10,7 @@ from support import ROOT, require_program, run
 from support.under_cublas import DROPIN, STAND_INS, counts, preloaded, run_script
 
 
+@pytest.mark.timeout(600)
 def test_every_entry_point_translates_its_arguments_or_passes_them_on(start_daemon, shared_cache):
     daemon = start_daemon(gpus="8.9", cache=shared_cache)
     done = run(sys.executable, "-m", "support.cublas_sweep", 46, 6, 2, env=preloaded(daemon), timeout=600)

@@ -2,6 +2,8 @@
 
 import collections
 
+import pytest
+
 from support import BUILD, run
 from support.compilers import VERSIONS, nvrtc
 
@@ -15,6 +17,7 @@ CLAIMED = {
 }
 
 
+@pytest.mark.timeout(1800)
 def test_every_family_builds_cleanly_for_every_compiler_and_target():
     done = run(BUILD / "tests/matrix", *map(nvrtc, VERSIONS), status=None, timeout=1800)
     lines = done.stdout.splitlines()

@@ -61,7 +61,8 @@ def activate(fake_gpus, start_daemon, shared_cache):
             daemon = start_daemon(start=False, cache=shared_cache, **options)
             listener.bind(str(daemon.folder / "notify"))
             listener.settimeout(60)
-            env = {**daemon.env, "NOTIFY_SOCKET": daemon.folder / "notify", "WATCHDOG_USEC": 300000}
+            # Ten unread notices may fill the socket and block the daemon, so they come a second apart.
+            env = {**daemon.env, "NOTIFY_SOCKET": daemon.folder / "notify", "WATCHDOG_USEC": 3000000}
             passed = [f"--setenv={name}={value}" for name, value in env.items() if value is not None]
             daemon.command.append("--socket=/dev/null/not-this-one")
             daemon.command[:0] = [require_program("systemd-socket-activate"), "-l", daemon.socket, *passed]

@@ -105,10 +105,10 @@ def test_after_the_stop_request_ends_another_daemon_can_start(start_daemon):
 
 
 def test_a_quiet_daemon_exits_unless_it_holds_named_tensors(start_daemon):
-    daemon = start_daemon("--idle-exit", "1")
+    daemon = start_daemon("--idle-exit", "3")
     with Raw(daemon.socket) as client:
         client.ok("tensor_put", name="w", type="f32", rows=2, columns=2)
-    time.sleep(1.5)  # nothing should happen, so there is nothing to wait on
+    time.sleep(3.5)  # nothing should happen, so there is nothing to wait on
     with Raw(daemon.socket) as client:
         client.ok("tensor_remove", name="w")
     assert daemon.process.wait(60) == 0

@@ -64,7 +64,8 @@ def test_a_users_daemon_takes_a_gpu_when_asked_and_lets_it_go(start_daemon, shar
     daemon = start_daemon(
         "--idle-exit=600", gpus="7.5,7.5,7.5,7.5", cache=shared_cache, config="release_seconds = 0"
     )
-    assert states(daemon) == ["idle"] * 4 and admin(daemon, "status")["state"] == "ready"
+    daemon.await_ready()
+    assert states(daemon) == ["idle"] * 4
     assert not children(daemon.pid)
     with Raw(daemon.socket, visible="2") as client, Raw(daemon.socket, tensor="absent") as seeker:
         assert client.welcome["device"] == seeker.welcome["device"] == "gpu2"
@@ -83,6 +84,7 @@ def test_an_exclusive_gpu_is_held_only_while_used_and_has_plans_while_a_job_has_
     start_daemon, shared_cache
 ):
     daemon = start_daemon(gpus="9.0:mode=3", cache=shared_cache)
+    daemon.await_ready()
     assert states(daemon) == ["idle"]
     daemon.gpus.fail("cuDevicePrimaryCtxRetain", 46, times=1000)
     with Raw(daemon.socket) as client:

@@ -125,7 +125,7 @@ def test_operands_in_pinned_regions_need_no_copy_by_the_worker(daemon, rng, pad)
             return max(request.reply["merged"] for request in requests) > 1
 
         wait_until(shuttles, "a merged launch")
-        assert shuttles()
+        wait_until(shuttles, "another, with every buffer pinned")
     assert not daemon.gpus or any(event["kernel"] == "shuttle" for event in daemon.gpus.events("launch"))
 
 
