@@ -9,6 +9,7 @@ import subprocess
 import sys
 
 from support import BUILD, DEADLINE_SECONDS, descriptors, environment, run, wait_until
+from support.raw import admin
 
 
 def kctl(*arguments, **options):
@@ -91,7 +92,7 @@ class Daemon:
 
     def await_ready(self):
         """On a loaded machine, finding the GPUs can take longer than a client waits."""
-        wait_until(lambda: self.json("status")["state"] == "ready", "the daemon to be ready")
+        wait_until(lambda: admin(self, "status")["state"] == "ready", "the daemon to be ready")
 
     def worker_pids(self):
         """Waits until every device has a worker."""

@@ -90,14 +90,14 @@ def test_a_sandbox_that_hides_the_gpu_is_named_and_the_cpu_does_not_stand_in(ser
     assert (status["state"], status["devices"]) == ("failed", [])
     assert "sandbox" in status["problem"] and "sandbox" in daemon.log
     gpus.heal()
-    wait_until(lambda: admin(daemon, "status")["state"] == "ready", "the driver to be tried again")
+    daemon.await_ready()
 
 
 def test_a_driver_that_crashes_the_probe_is_tried_again(serve, fake_gpus):
     gpus = fake_gpus()
     gpus.fail("cuInit", CRASH)
     daemon = serve(gpus=gpus, devices="auto")
-    wait_until(lambda: admin(daemon, "status")["state"] == "ready")
+    daemon.await_ready()
     assert "signal" in daemon.log and multiply(daemon)["device"] == "gpu0"
 
 

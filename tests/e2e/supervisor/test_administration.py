@@ -157,7 +157,7 @@ def test_requests_go_before_compiling_ahead_which_goes_before_warming(start_daem
 def test_no_common_kernel_is_compiled_while_a_program_runs_under_exec(start_daemon, tmp_path):
     compiler = AlteredNvrtc(tmp_path)
     daemon = start_daemon("--set", "warm=on", "--nvrtc", compiler.path, gpus="8.0", config="compile_jobs = 2")
-    wait_until(lambda: admin(daemon, "status")["state"] == "ready")
+    daemon.await_ready()
     compiler.behave("hang")
     wait_until(lambda: admin(daemon, "status")["compiles"]["running"], "warming")
     during = json.loads(daemon.kctl("exec", "--", BUILD / "bin/kctl", "status", "--json").stdout)["compiles"]
@@ -167,7 +167,7 @@ def test_no_common_kernel_is_compiled_while_a_program_runs_under_exec(start_daem
 
 def test_tuning_reaches_like_gpus_and_later_workers_until_it_is_cleared(start_daemon):
     daemon = start_daemon(gpus="7.5,7.5")
-    wait_until(lambda: admin(daemon, "status")["state"] == "ready")
+    daemon.await_ready()
     with Raw(daemon.socket, device="1") as client:
         usual = client.multiply()["kernel"]
         candidates = client.ok("candidates", **PROBLEM)["candidates"]

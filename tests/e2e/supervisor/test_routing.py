@@ -13,7 +13,7 @@ from support.raw import Raw, admin, device_status
 @pytest.fixture(scope="module")
 def node(start_module_daemon, shared_cache):
     daemon = start_module_daemon(gpus="9.0,8.6,8.6", devices="gpu,cpu", cache=shared_cache)
-    wait_until(lambda: admin(daemon, "status")["state"] == "ready")
+    daemon.await_ready()
     return daemon
 
 
@@ -83,7 +83,7 @@ def test_a_worker_that_does_not_answer_is_passed_over(node, connect):
         assert connect().welcome["device"] == "gpu1"
     finally:
         os.kill(worker, signal.SIGCONT)
-    wait_until(lambda: admin(node, "status")["state"] == "ready")
+    node.await_ready()
     assert device_status(node, 1)["pid"] == worker
 
 

@@ -93,7 +93,7 @@ def test_only_the_daemons_user_and_root_administer(serve):
 def test_another_user_cannot_stop_the_warming_of_a_shared_daemon(serve, tmp_path):
     compiler = AlteredNvrtc(tmp_path)
     daemon, connect = serve("--set", "warm=on", "--nvrtc", compiler.path, gpus="8.0")
-    wait_until(lambda: admin(daemon, "status")["state"] == "ready")
+    daemon.await_ready()
     compiler.behave("hang")
     wait_until(lambda: admin(daemon, "status")["compiles"]["queued"] > 2, "warming")
     answer = connect(ALICE, admin=True).call("hold_warming")
@@ -102,7 +102,7 @@ def test_another_user_cannot_stop_the_warming_of_a_shared_daemon(serve, tmp_path
 
 def test_a_users_listing_does_not_wait_for_all_of_anothers_connections(serve):
     daemon, connect = serve(gpus="8.0")
-    wait_until(lambda: admin(daemon, "status")["state"] == "ready")
+    daemon.await_ready()
     *crowd, bob = (connect(uid, admin=True) for uid in [ALICE] * 40 + [BOB])
     with frozen(daemon.process.pid):
         for alice in crowd:  # several seconds of matching in all
