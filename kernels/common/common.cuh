@@ -121,6 +121,19 @@ INLINE void write_split_flags(u64 flags, bool fit)
         global(reinterpret_cast<u8 *>(flags) + flag) = unfit;
 }
 
+// Each part of two scaled values, as two bf16.
+INLINE void split_pair(f32 even, f32 odd, u32 (&parts)[SPLIT_PARTS])
+{
+#pragma unroll
+    for (int part = 0; part < SPLIT_PARTS - 1; part++) {
+        const u32 both = parts[part] = narrow_pair<bf16>(even, odd);
+        even = add(even, -__uint_as_float(both << 16));
+        odd = add(odd, -__uint_as_float(both & 0xffff0000));
+    }
+    // What is left has at most eight bits.
+    parts[SPLIT_PARTS - 1] = __byte_perm(__float_as_uint(even), __float_as_uint(odd), 0x7632);
+}
+
 // The products of split parts that matter, from the largest: high by high, high by middle, and so on.
 // Three parts have six, and two parts have the first three.
 INLINE constexpr int x_part(int product)

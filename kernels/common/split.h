@@ -21,8 +21,9 @@ enum { SPLIT_PARTS = 3, SPLIT_FLAGS = 1024 };
 enum { SPLIT_K_MIN = 32 };
 
 #define SPLIT_SCALE 0x1p23F
+#define SPLIT_LIMIT 0x1p37F /* under which the sum of a step's 64 scaled products stays under 2^127 */
 
-/* Of an f32's bits. Under 2^37, the sum of a step's 64 scaled products stays under 2^127. */
+/* Whether the f32 with these bits is within SPLIT_LIMIT. */
 SCHEDULE_FUNCTION bool split_holds(unsigned bits)
 {
     return (bits & 0x7fffffff) < (127U + 37) << 23;

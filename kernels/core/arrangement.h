@@ -40,6 +40,11 @@ static inline struct side side_of(const struct problem *problem, enum operand_id
 struct input {
     struct side side;
     bool k_major, repacked, read_once;
+    /* These are the geometry's, except for the X of a raw kernel. */
+    enum form form;
+    gemmd_type stored;
+    int parts, tile_k;
+    int64_t k;
     int64_t rows, lines; /* a line is contiguous: a row if it is k-major, else one k */
     int64_t pitch;       /* bytes from one line to the next */
 };

@@ -151,12 +151,12 @@ void builder_epilogue(struct builder *builder, const struct kernel_spec *spec,
         place_scalar(builder, &epilogue->beta, spec_value_type(spec), SCALAR_BETA_REAL);
 }
 
-static struct view view_of(const struct arrangement *a, const struct input *input)
+static struct view view_of(const struct input *input)
 {
     const struct side *side = &input->side;
     if (!input->repacked)
         return (struct view){0, side->row_stride, side->k_stride, side->batch_stride};
-    const int64_t pitch = input->pitch / dtype_bytes(a->geometry.stored);
+    const int64_t pitch = input->pitch / dtype_bytes(input->stored);
     return (struct view){0, input->k_major ? pitch : 1, input->k_major ? 1 : pitch, input->lines * pitch};
 }
 
@@ -189,15 +189,15 @@ void builder_schedule(struct builder *builder, const struct arrangement *a, stru
 void builder_product(struct builder *builder, const struct arrangement *a, struct gemm_params *params)
 {
     const struct operand *operands = a->problem->operands;
-    params->x = view_of(a, &a->x);
-    params->y = view_of(a, &a->y);
+    params->x = view_of(&a->x);
+    params->y = view_of(&a->y);
     params->x_rows = (int)a->x.rows;
     params->y_rows = (int)a->y.rows;
     params->k = (int)a->k;
-    params->x_batch_step = a->x.side.batches > 1 ? (unsigned char)a->geometry.parts : 0;
-    params->y_batch_step = a->y.side.batches > 1 ? (unsigned char)a->geometry.parts : 0;
-    params->x_conjugate = operands[a->x.side.id].conjugate && a->geometry.form != FORM_SPLIT;
-    params->y_conjugate = operands[a->y.side.id].conjugate && a->geometry.form != FORM_SPLIT;
+    params->x_batch_step = a->x.side.batches > 1 ? (unsigned char)a->x.parts : 0;
+    params->y_batch_step = a->y.side.batches > 1 ? (unsigned char)a->y.parts : 0;
+    params->x_conjugate = operands[a->x.side.id].conjugate && a->x.form != FORM_SPLIT;
+    params->y_conjugate = operands[a->y.side.id].conjugate && a->y.form != FORM_SPLIT;
     builder_schedule(builder, a, &params->schedule);
     if (builder->sums_only)
         place_sums(builder, a, &params->epilogue);

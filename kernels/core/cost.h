@@ -61,10 +61,9 @@ static inline double overlap(double a, double b)
     return sqrt(sqrt(sqrt(a4 * a4 + b4 * b4)));
 }
 
-static inline double input_bytes(const struct arrangement *a, const struct input *input)
+static inline double input_bytes(const struct input *input)
 {
-    return (double)(input->side.batches * input->rows) * (double)a->k * a->geometry.parts *
-           dtype_bytes(a->geometry.stored);
+    return (double)(input->side.batches * input->rows) * (double)input->k * input->parts * dtype_bytes(input->stored);
 }
 
 static inline double result_count(const struct arrangement *a)

@@ -162,7 +162,7 @@ const char *spec_why_unbuildable(const struct kernel_spec *spec)
                              (spec->split > 1) * OPTION_SPLIT_K | spec->stream_k * OPTION_STREAM_K |
                              spec->pingpong * OPTION_PINGPONG | spec->direct * OPTION_DIRECT |
                              spec->widens * OPTION_WIDEN | (spec->grouping != 0) * OPTION_GROUPED |
-                             (spec->gate != 0) * OPTION_GATE | spec->gathers * OPTION_GATHER;
+                             (spec->gate != 0) * OPTION_GATE | spec->gathers * OPTION_GATHER | spec->raw * OPTION_RAW;
     if (options & ~family->options)
         return "this family has no such option";
     if (spec->triangle && !(spec_multiplies(spec) && has_square_tiles(spec)))
@@ -185,7 +185,7 @@ const char *why_unbuildable_ring(const struct kernel_spec *spec, const struct ge
         return "tensor cores do not multiply s32";
     const int size = dtype_bytes(g->stored);
     const bool transposes = g->form == FORM_COPY && (size == 2 || size >= 8);
-    if (!transposes && !(spec->x_k_major && spec->y_k_major))
+    if (!transposes && !((spec->x_k_major || spec->raw) && spec->y_k_major))
         return "it reads this type only with k contiguous, as rc";
     if (spec->stages < 2 || spec->stages > SPEC_STAGES_MAX || spec->blocks_per_sm > 4)
         return "there are 2 to 16 stages, and at most 4 blocks on an SM";

@@ -36,6 +36,7 @@ struct kernel_spec {
     bool stream_k;
     bool triangle; /* its schedule leaves out the tiles beyond the diagonal */
     bool widens;   /* in registers, fp8 becomes f16, or packed codes become A's type with no scaling */
+    bool raw;      /* X needs no repack: it goes through registers, where f32 and cf32 are split */
     bool pingpong; /* two warpgroups take tiles in turn: one multiplies while the other stores */
     bool direct;   /* results go from registers to any strides, not through shared memory to rows */
     /* If set, what spec_narrow_type gives. By way of s8, this kernel computes only the tiles that the guard
@@ -117,6 +118,7 @@ enum family_option {
     OPTION_DIRECT = 1 << 10,
     OPTION_WIDEN = 1 << 11,
     OPTION_TURNED = 1 << 13, /* of a shape alone: it is offered the other way round than D's layout */
+    OPTION_RAW = 1 << 14,
     OPTION_PACKED = 1 << 20, /* it takes only a packed B, which no other family does */
     OPTION_GROUPED = 1 << 24,
     OPTION_GATE = 1 << 25,
@@ -130,7 +132,7 @@ enum family_option {
  */
 struct kernel_shape {
     int tile_m, tile_n, cluster_m, cluster_n, split, blocks_per_sm;
-    unsigned options; /* of OPTION_STREAM_K, OPTION_PINGPONG, OPTION_DIRECT and OPTION_WIDEN */
+    unsigned options; /* of OPTION_STREAM_K, OPTION_PINGPONG, OPTION_DIRECT, OPTION_WIDEN and OPTION_RAW */
     bool only_double; /* offered for f64 and cf64 alone */
     int own_m, own_n;
 };

@@ -6,7 +6,7 @@
 
 static void append_options(const struct kernel_spec *spec, char name[KERNEL_NAME_MAX])
 {
-    name_append(name, "%s%s%s%s", spec->swapped ? "_swap" : "", spec->widens ? "_widen" : "",
+    name_append(name, "%s%s%s%s%s", spec->swapped ? "_swap" : "", spec->widens ? "_widen" : "", spec->raw ? "_raw" : "",
                 spec->direct ? "_direct" : "", spec->pingpong ? "_pingpong" : "");
     if (spec->blocks_per_sm != 1)
         name_append(name, "_by%d", spec->blocks_per_sm);
@@ -109,6 +109,7 @@ static void take_options(const char **text, struct kernel_spec *spec)
 {
     spec->swapped = name_take(text, "_swap");
     spec->widens = name_take(text, "_widen");
+    spec->raw = name_take(text, "_raw");
     spec->direct = name_take(text, "_direct");
     spec->pingpong = name_take(text, "_pingpong");
     spec->blocks_per_sm = name_take_number(text, "_by");

@@ -3,7 +3,7 @@
 
 #include "proto/plan.h"
 
-enum { RECIPE_DEFINES_MAX = 40, RECIPE_DEFINE_BYTES = KERNEL_NAME_MAX + 32 };
+enum { RECIPE_DEFINES_MAX = 48, RECIPE_DEFINE_BYTES = KERNEL_NAME_MAX + 32 };
 
 struct kernel_recipe {
     const char *source; /* "kernels/families/sm90/sm90.cu" */

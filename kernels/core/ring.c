@@ -27,7 +27,7 @@ struct ring_divisors ring_divisors_of(const struct schedule *s)
 
 void ring_add_launch(struct builder *builder, const struct arrangement *a)
 {
-    const struct split_marks *marks = builder->mending;
+    const struct split_marks *marks = builder->marks;
     /* A deeper product loses more by prefetching than it gains. */
     const bool warms = !marks && ring_block_k(a) <= a->spec.stages * a->geometry.tile_k;
     struct ring_params params = {.divisors = ring_divisors_of(&a->schedule),
@@ -140,7 +140,7 @@ static double traffic_microseconds(const struct arrangement *a, const struct loa
 {
     const double rate = a->gpu->memory_gbs ? a->gpu->memory_gbs / FITTED_MEMORY_GBS : 1;
     const double size = dtype_bytes(a->spec.output), run = a->spec.tile_n * size;
-    const double read = input_bytes(a, &a->x) * (1 + x->waste) + input_bytes(a, &a->y) * (1 + y->waste);
+    const double read = input_bytes(&a->x) * (1 + x->waste) + input_bytes(&a->y) * (1 + y->waste);
     const double written = a->schedule.slices > 1 ? 0 : result_count(a) * size;
     const double waste = a->spec.tile_n < a->y.rows ? K(RING_SHORT_WRITES) / run : 0;
     const double requested = (x->bytes * (1 + x->waste) + y->bytes * (1 + y->waste)) * a->schedule.tiles;

@@ -23,6 +23,7 @@ static bool apply_shape(const struct kernel_shape *shape, const struct problem *
     spec->stream_k = shape->options & OPTION_STREAM_K;
     spec->pingpong = shape->options & OPTION_PINGPONG;
     spec->widens = shape->options & OPTION_WIDEN;
+    spec->raw = shape->options & OPTION_RAW;
     spec->direct = shape->options & OPTION_DIRECT;
     const bool is_double = spec->input == GEMMD_F64 || spec->input == GEMMD_CF64;
     if ((shape->only_double && !is_double) || spec_geometry(spec).needs & ~gpu->features)
@@ -161,29 +162,40 @@ int max_blocks_for(const struct gpu *gpu, int max_sms)
     return max_sms > 0 && max_sms < gpu->sm_count ? max_sms : INT_MAX;
 }
 
+static struct input stored_input(const struct arrangement *a, enum operand_id id)
+{
+    const struct geometry *g = &a->geometry;
+    struct input input = {.side = side_of(a->problem, id), .form = g->form, .stored = g->stored, .parts = g->parts, .tile_k = g->tile_k, .k = a->k};
+    if (a->spec.raw && (id == OPERAND_B) == a->spec.swapped) {
+        input.form = FORM_COPY;
+        input.stored = a->spec.input;
+        input.parts = 1;
+        input.tile_k /= g->expansion;
+        input.k = a->problem->k;
+    }
+    return input;
+}
+
 static struct input input_of(const struct arrangement *a, enum operand_id id, bool k_major, int expansion)
 {
-    const struct side side = side_of(a->problem, id);
+    struct input input = stored_input(a, id);
+    const struct side side = input.side;
+    input.rows = side.rows * expansion;
+    input.k_major = k_major || (id == OPERAND_B && a->spec.weights);
     if (id == OPERAND_B && a->spec.weights)
-        return (struct input){.side = side, .k_major = true, .rows = side.rows};
-    const int size = dtype_bytes(a->geometry.stored);
-    const int64_t length = k_major ? a->k : side.rows, lines = k_major ? side.rows : a->k;
+        return input;
+    const int size = dtype_bytes(input.stored);
+    const int64_t length = k_major ? input.k : side.rows, lines = k_major ? side.rows : input.k;
     const int64_t step = k_major ? side.k_stride : side.row_stride,
                   pitch = (k_major ? side.row_stride : side.k_stride) * size;
     const int unit = a->spec.family->alignment;
     const bool aligned = !unit || (a->problem->operands[id].alignment >= unit &&
                                    (lines == 1 || pitch % unit == 0) && side.batch_stride * size % unit == 0);
-    const bool usable = a->geometry.form == FORM_COPY && (step == 1 || length == 1) && aligned;
-    struct input input = {.side = side,
-                          .k_major = k_major,
-                          .repacked = !usable && a->spec.family->options & OPTION_LAYOUTS &&
-                                      !a->spec.family->any_strides,
-                          .rows = side.rows * expansion,
-                          .lines = k_major ? side.rows * expansion : a->k,
-                          .pitch = pitch};
+    const bool usable = input.form == FORM_COPY && (step == 1 || length == 1) && aligned;
+    input.repacked = !usable && a->spec.family->options & OPTION_LAYOUTS && !a->spec.family->any_strides;
+    input.lines = k_major ? input.rows : input.k;
     /* Lines that start on L2's own 128 bytes load faster. */
-    if (input.repacked || lines == 1)
-        input.pitch = round_up(length * size, length * size >= 512 ? 128 : 32);
+    input.pitch = input.repacked || lines == 1 ? round_up(length * size, length * size >= 512 ? 128 : 32) : pitch;
     return input;
 }
 

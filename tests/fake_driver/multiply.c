@@ -25,6 +25,8 @@ struct product {
     int64_t tile_rows, tile_columns, step_k;
     bool triangle;
     const int *x_witnesses, *y_witnesses; /* if it mends a split product */
+    int *raw_witnesses; /* if it splits X itself */
+    char *flags;
 };
 
 /* [k][row] of an operand, or [row][column] of sums. */
@@ -52,6 +54,24 @@ static void load(struct block *block, const struct matrix *matrix, int64_t batch
             value /= parts == SPLIT_PARTS ? SPLIT_SCALE : 1;
             block->real[i][row] = creal(value);
             block->imaginary[i][row] = conjugate ? -cimag(value) : cimag(value);
+        }
+}
+
+/* As reals, which are NaN where they are unfit to split. */
+static void load_raw(struct block *block, const struct product *p, const struct work *work, struct range rows, struct range k)
+{
+    const unsigned batch = work->batch * p->params.x_batch_step, slices = p->params.schedule.slices;
+    const int pair = p->geometry.expansion;
+    for (int row = 0; row < rows.count; row++)
+        for (int i = 0; i < k.count; i++) {
+            const int64_t column = (k.first + i) / pair;
+            const double complex whole = matrix_get(&p->x, batch, rows.first + row, column);
+            const double value = (k.first + i) % pair ? cimag(p->params.x_conjugate ? conj(whole) : whole) : creal(whole);
+            block->real[i][row] = is_fit_to_split(value) ? value : NAN;
+            if (is_fit_to_split(value))
+                continue;
+            p->raw_witnesses[split_witness(batch, slices, work->output % slices, p->params.x_rows, (int)(rows.first + row))] = (int)column;
+            p->flags[0] = true;
         }
 }
 
@@ -121,6 +141,8 @@ static void compute_block(const struct product *p, const struct work *work, stru
         const struct range part = clip(i, BLOCK, k.first + k.count);
         if (p->packed_x.type)
             load_packed(&x, p->packed_x, batch * p->params.x.batch_stride, p->rounding, rows, part);
+        else if (p->raw_witnesses)
+            load_raw(&x, p, work, rows, part);
         else
             load(&x, &p->x, batch * p->params.x_batch_step, p->geometry.parts, p->params.x_conjugate, rows,
                  part);
@@ -250,8 +272,14 @@ static CUresult bind_sm90(const struct run *run, const struct sm90_params *param
     if (spec->weights) {
         CHECK(bind_quantized(run, params, batches, p));
     } else {
-        CHECK(matrix_of_map(run, "X", &params->x.whole, p->geometry.stored, spec->x_k_major, &p->x));
+        CHECK(matrix_of_map(run, "X", &params->x.whole, spec->raw ? spec->input : p->geometry.stored, spec->x_k_major, &p->x));
         CHECK(matrix_of_map(run, "Y", &params->y.whole, p->geometry.stored, spec->y_k_major, &p->y));
+    }
+    if (spec->raw && !spec->tf32) {
+        const size_t rows = (size_t)p->x.shape.batches * p->params.schedule.slices * p->params.x_rows;
+        p->raw_witnesses = memory_at(run->device, params->x_witnesses, rows * sizeof(int));
+        p->flags = memory_at(run->device, params->flags, SPLIT_FLAGS);
+        ASSUME(run, p->raw_witnesses && p->flags);
     }
     if (params->out_mapped)
         CHECK(matrix_of_map(run, "Out", &params->out_map, spec->output, true, &p->epilogue.out));

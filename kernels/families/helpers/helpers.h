@@ -18,7 +18,11 @@ enum { REDUCTION_SHARED_BYTES = 12 << 10 };
 /* The second pass of the builder's problem, whose first pass is `product`: see symmetry.h. */
 void mirror_add_launch(struct builder builder, const struct problem *product, struct location computed);
 
-/* Rewrites the arrangement's repacked inputs to the workspace, and points the builder's operands there. Only
- * a split leaves marks. */
-struct split_marks repack_add_launch(struct builder *builder, const struct arrangement *a);
-double repack_microseconds(const struct arrangement *a);
+static inline bool repack_takes(const struct input *input, enum form form)
+{
+    return input->repacked && input->form == form;
+}
+
+/* Rewrites the inputs that it takes to the workspace, and points the builder's operands there. Only a split leaves marks. */
+struct split_marks repack_add_launch(struct builder *builder, const struct arrangement *a, enum form form);
+double repack_microseconds(const struct arrangement *a, enum form form);

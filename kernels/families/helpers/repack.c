@@ -66,8 +66,6 @@ const struct family repack_family = {.name = "repack",
 static void add_job(struct builder *builder, const struct arrangement *a, const struct input *input,
                     struct repack_job *job)
 {
-    if (!input->repacked)
-        return;
     const struct side *side = &input->side;
     const struct operand *operand = &a->problem->operands[side->id];
     job->from = input->k_major ? (struct view){0, side->row_stride, side->k_stride, side->batch_stride}
@@ -75,11 +73,11 @@ static void add_job(struct builder *builder, const struct arrangement *a, const 
     job->pitch = input->pitch;
     job->lines = (int)(input->k_major ? side->rows : a->problem->k);
     job->length = (int)(input->k_major ? a->problem->k : side->rows);
-    job->conjugate = operand->conjugate && a->geometry.form == FORM_SPLIT;
+    job->conjugate = operand->conjugate && input->form == FORM_SPLIT;
     job->embed = input->rows > side->rows;
     /* A transposing warp reads along the lines, and still writes whole sectors of each. */
     const int size = dtype_bytes(operand->type);
-    const int64_t chunks = divide_up((int64_t)job->length * size, a->geometry.form == FORM_SPLIT ? 32 : 16);
+    const int64_t chunks = divide_up((int64_t)job->length * size, input->form == FORM_SPLIT ? 32 : 16);
     const int64_t transposing = larger(size >= 4 ? 4 : 2, REPACK_CHUNKS / job->lines);
     const int64_t across = smaller(smaller(chunks, REPACK_THREADS),
                                    job->from.column_stride == 1 ? larger(32, transposing) : transposing);
@@ -90,7 +88,7 @@ static void add_job(struct builder *builder, const struct arrangement *a, const 
     job->tiles = (unsigned)(side->batches * job->tiles_across * job->tiles_down);
     struct location *location = &builder->operands[side->id];
     builder_point(builder, &job->from.address, *location);
-    *location = builder_reserve(builder, side->batches * a->geometry.parts * input->lines * input->pitch);
+    *location = builder_reserve(builder, side->batches * input->parts * input->lines * input->pitch);
     builder_point(builder, &job->to, *location);
 }
 
@@ -107,21 +105,21 @@ static struct location place_witnesses(struct builder *builder, const struct arr
 static bool shares_repack(const struct arrangement *a)
 {
     return symmetry_is_square(a->problem) && a->x.repacked && a->y.repacked && a->x.k_major == a->y.k_major &&
-           a->geometry.expansion == 1;
+           a->geometry.expansion == 1 && a->x.form == a->y.form;
 }
 
-struct split_marks repack_add_launch(struct builder *builder, const struct arrangement *a)
+struct split_marks repack_add_launch(struct builder *builder, const struct arrangement *a, enum form form)
 {
-    const enum form form = a->geometry.form;
     struct kernel_spec spec = spec_make(
         &repack_family, form == FORM_COPY ? type_of_size(dtype_bytes(a->spec.input)) : a->spec.input);
     spec.form = form;
     struct repack_params params = {0};
     builder_begin(builder, &spec, &params);
-    add_job(builder, a, &a->x, &params.jobs[0]);
+    if (repack_takes(&a->x, form))
+        add_job(builder, a, &a->x, &params.jobs[0]);
     if (shares_repack(a))
         builder->operands[a->y.side.id] = builder->operands[a->x.side.id];
-    else
+    else if (repack_takes(&a->y, form))
         add_job(builder, a, &a->y, &params.jobs[1]);
     int64_t blocks = (int64_t)params.jobs[0].tiles + params.jobs[1].tiles;
     struct split_marks marks = {.step_k = a->geometry.tile_k / a->geometry.expansion};
@@ -140,19 +138,19 @@ struct split_marks repack_add_launch(struct builder *builder, const struct arran
     return marks;
 }
 
-static double job_microseconds(const struct arrangement *a, const struct input *input)
+static double job_microseconds(const struct arrangement *a, const struct input *input, enum form form)
 {
-    if (!input->repacked)
+    if (!repack_takes(input, form))
         return 0;
     const double read =
         (double)(input->side.batches * input->side.rows * a->problem->k) * dtype_bytes(a->spec.input);
     const bool transposes = (input->k_major ? input->side.k_stride : input->side.row_stride) != 1;
-    return (read + input_bytes(a, input)) / 1e6 * (K(REPACK_PER_MB) + transposes * K(TRANSPOSE_PER_MB));
+    return (read + input_bytes(input)) / 1e6 * (K(REPACK_PER_MB) + transposes * K(TRANSPOSE_PER_MB));
 }
 
-double repack_microseconds(const struct arrangement *a)
+double repack_microseconds(const struct arrangement *a, enum form form)
 {
     return K(REPACK_MICROSECONDS) +
-           (job_microseconds(a, &a->x) + !shares_repack(a) * job_microseconds(a, &a->y)) *
+           (job_microseconds(a, &a->x, form) + !shares_repack(a) * job_microseconds(a, &a->y, form)) *
                gpu_slowdowns(a->gpu).memory;
 }

@@ -88,7 +88,7 @@ static double crowded_microseconds(const struct arrangement *a, const struct inp
     enum { SLICE_BYTES = 2048 };
     const double lines = input->k_major ? (double)smaller(tile_rows, input->rows) : (double)a->k;
     const double first_wave = (double)smaller(a->schedule.tiles, arrangement_capacity(a));
-    const double spread = fmax(1, input_bytes(a, input) / SLICE_BYTES);
+    const double spread = fmax(1, input_bytes(input) / SLICE_BYTES);
     return lines * first_wave / 1000 / (spread * spread) * K(NARROW_CROWDED);
 }
 

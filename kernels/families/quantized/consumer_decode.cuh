@@ -1,22 +1,9 @@
 // A warpgroup of quant90.cu for activations of 16 bits. It decodes its rows of the weights into registers,
-// and multiplies them by wgmma while it decodes the next. Defines: BATCH_FRAGMENTS, LAST_X_OPERAND,
-// Y_OPERAND.
+// and multiplies them by wgmma while it decodes the next. Defines: BATCH_FRAGMENTS.
 #pragma once
 #include "kernels/families/quantized/decode.cuh"
 #include "kernels/families/quantized/results.cuh"
 #include "kernels/families/quantized/ring.cuh"
-
-// wgmma.cuh numbers the accumulators from 3, so two operands follow them.
-// clang-format off
-INLINE void wgmma_from_registers(f32 *sums, u32 (&x)[4], u64 y)
-{
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" QUOTE(CHUNK_N) PASTE(WGMMA_TYPES_, MMA_TYPE)
-                 " {%3" REGISTERS(AS_TEXT) "}, {%0, %1, %2, %" QUOTE(LAST_X_OPERAND) "}, %" QUOTE(Y_OPERAND)
-                 ", 1, 1, 1, 0;"
-                 : "+r"(x[0]), "+r"(x[1]), "+r"(x[2]) AS_FLOAT(3) REGISTERS(AS_FLOAT)
-                 : "r"(x[3]), "l"(y));
-}
-// clang-format on
 
 // Older compilers serialise every wgmma if one's operand is written while another runs.
 constexpr int BATCHES_RUNNING = __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204;

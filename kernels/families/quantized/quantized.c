@@ -3,7 +3,7 @@
  * and multiplies in fp8. */
 #include "kernels/core/recipe.h"
 #include "kernels/families/quantized/parts.h"
-#include "kernels/families/sm90/sm90_params.h"
+#include "kernels/families/sm90/parts.h"
 
 enum { TEAM_THREADS = 128, SPLIT_MAX = 8, WIDEN_COLUMNS_MAX = 32 };
 
@@ -209,8 +209,7 @@ static void quantized_define(struct kernel_recipe *recipe, const struct kernel_s
     define_number(recipe, "X_K_MAJOR", 1);
     define_number(recipe, "Y_K_MAJOR", 1);
     define_number(recipe, "CHUNK_N", chunk_n);
-    define_number(recipe, "LAST_X_OPERAND", chunk_n / 2 + 3);
-    define_number(recipe, "Y_OPERAND", chunk_n / 2 + 4);
+    sm90_define_x_from_registers(recipe, chunk_n);
     define_number(recipe, "MOVES_REGISTERS", g->moves_registers);
     define_number(recipe, "BATCH_FRAGMENTS", batch_fragments(spec, g));
 }

@@ -93,7 +93,7 @@ static bool is_streamed(const struct arrangement *a, const struct input *input, 
                         int64_t other_span)
 {
     const int64_t results = a->problem->batch * a->problem->m * a->problem->n;
-    const int64_t rest = other->side.batches * other->rows * a->k * dtype_bytes(a->geometry.stored) +
+    const int64_t rest = other->side.batches * other->rows * other->k * dtype_bytes(other->stored) +
                          results * dtype_bytes(a->spec.output);
     return other->rows <= other_span && input->side.batches == a->problem->batch &&
            rest <= a->gpu->l2_bytes / 4;

@@ -6,6 +6,9 @@
 #include "kernels/families/sm90/partials.cuh"
 #include "kernels/families/sm90/results.cuh"
 #include "kernels/families/sm90/wgmma.cuh"
+#ifdef RAW_X
+#include "kernels/families/sm90/raw.cuh"
+#endif
 
 constexpr bool STAGGERS = DEFERRED_COLUMNS || (GATED && WARPS_M == 8);
 constexpr u32 STAGGER = !STAGGERS ? 0 : STAGES > 3 ? 3 : STAGES - 1; // steps, fewer than the ring holds
@@ -48,7 +51,7 @@ struct Consumer {
     }
     METHOD YDescriptor y_tile() const
     {
-        return YDescriptor(ring.memory() + PARTS * X_BYTES);
+        return YDescriptor(ring.memory() + Y_START);
     }
 
     // Starts one step's wgmmas, and returns the barrier that frees their stage.
@@ -183,7 +186,7 @@ struct Consumer {
         if (!PROMOTES && !GROUPED && tiles.more && tiles.steps() <= C_LEAD_STEPS)
             TileTerms::prefetch(epilogue, corner_of(tiles));
         for (u32 turn = 0, more = tiles.more; more; more = tiles.any_left(), turn++) {
-            constexpr bool FINDS_FIRST = PINGPONG || PROMOTES;
+            constexpr bool FINDS_FIRST = PINGPONG || PROMOTES || RAW;
             if (FINDS_FIRST && turn)
                 tiles.next();
             if (PINGPONG && turn % 2 != team) {
@@ -195,12 +198,17 @@ struct Consumer {
                 await_turn(team);
             Sum sums[SUMS];
             TileTerms terms;
+#ifdef RAW_X
+            terms.start_loading(epilogue, corner_of(tiles));
+            RawWarp(warp).accumulate(p, tiles, ring, release, sums);
+#else
             if constexpr (PROMOTES) {
                 terms.start_loading(epilogue, corner_of(tiles));
                 accumulate_promoting(sums, tiles.steps());
             } else {
                 accumulate(p, tiles, FINDS_FIRST || !turn, sums, terms);
             }
+#endif
             results.deferred.drop();
             tiles.await_successor(p);
 

@@ -5,6 +5,12 @@ COST(STEP_LEAST, 197.3);           /* clocks from a full barrier to the end of e
 COST(LONE_WARPGROUP, 0.3525);      /* share of a warpgroup's own multiplies that adds to that */
 COST(PROMOTION, 0.003469);         /* share more tensor-core time, where each step starts from zero */
 COST(PROMOTION_LATENCY, 84.91);    /* clocks to wait for 64 columns of a step and add them in f32 */
+COST(RAW_LATENCY, 250); /* clocks for a warp to read and split its rows of a raw X */
+COST(RAW_PER_WARP, 40); /* clocks of the SM's issue slots that this takes */
+COST(RAW_TF32_LATENCY, 80); /* those two for tf32, which is only read */
+COST(RAW_TF32_PER_WARP, 20); /* clocks */
+COST(RAW_SHARED, 1.0); /* ratio of a raw X's reads from shared memory to its size */
+COST(RAW_EXPOSED, 0.1); /* share of a split that no other warpgroup's multiplies overlap */
 COST(STRIPS_PER_KIB, 29.63);       /* clocks: results go by stmatrix and TMA */
 COST(EXTRA_STRIP_PER_KIB, 4.492);  /* clocks for each further TMA store that a 128-byte line takes */
 COST(ROWS, 1160);                  /* clocks for a tile stored row by row, where D takes no tensor map */
@@ -53,12 +59,19 @@ static struct step_cost wgmma_step(const struct arrangement *a, double stage_byt
     const struct geometry *g = &a->geometry;
     const double instructions = spec->tile_m / 64.0 * (g->parts > 1 ? 12 : 4) * spec->tile_n / g->chunk_n;
     struct step_cost step = {.multiply = instructions * g->chunk_n / 2,
-                             .shared_bytes = stage_bytes + instructions * 32 * (64 + g->chunk_n)};
+                             .shared_bytes = stage_bytes + instructions * 32 * (64 * !spec->raw + g->chunk_n)};
+    if (spec->raw)
+        step.shared_bytes += spec->tile_m * LINE_BYTES * K(RAW_SHARED);
     step.busy = overlap(step.multiply * (1 + g->promotes * K(PROMOTION)),
                         step.shared_bytes / 1024 * K(SHARED_PER_KIB));
     const double own = step.busy * 4 / g->warps_m; /* one warpgroup's */
     step.latency = g->promotes ? own + K(PROMOTION_LATENCY) * (1 + spec->tile_n / 64.0)
                                : K(STEP_LEAST) + own * K(LONE_WARPGROUP);
+    if (spec->raw) {
+        const double split = g->warps_m * (spec->tf32 ? K(RAW_TF32_PER_WARP) : K(RAW_PER_WARP));
+        step.busy = overlap(step.busy, split) + split * K(RAW_EXPOSED);
+        step.latency += spec->tf32 ? K(RAW_TF32_LATENCY) : K(RAW_LATENCY);
+    }
     return step;
 }
 
@@ -112,7 +125,7 @@ static double idle_sms_microseconds(const struct arrangement *a, const struct bl
     enum { STEPS_TO_MATTER = 32 };
     const double busy = (double)arrangement_blocks(a) / (double)smaller(a->gpu->sm_count, a->max_blocks);
     const double megabytes =
-        (a->x.read_once * input_bytes(a, &a->x) + a->y.read_once * input_bytes(a, &a->y)) / 1e6;
+        (a->x.read_once * input_bytes(&a->x) + a->y.read_once * input_bytes(&a->y)) / 1e6;
     return K(IDLE_SMS_MICROSECONDS) * fmax(0, 0.9 - busy) * fmin(1, work->tile_steps / STEPS_TO_MATTER) *
            fmin(1, megabytes / 16);
 }

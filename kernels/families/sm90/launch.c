@@ -26,13 +26,13 @@ static struct tensor_map map_of(int size, const int64_t extents[3], int64_t pitc
 void sm90_map_lines(struct builder *builder, const struct arrangement *a, const struct input *input,
                     const struct view *view, int box_lines, const struct operand_maps *maps)
 {
-    const int size = dtype_bytes(a->geometry.stored);
+    const int size = dtype_bytes(input->stored);
     const struct location location = builder->operands[input->side.id];
     const int mapped = size > 8 ? 2 : 1; /* there is no 16-byte element */
-    const int64_t extents[3] = {(input->k_major ? a->k : input->rows) * mapped, input->lines,
-                                input->side.batches * a->geometry.parts};
+    const int64_t extents[3] = {(input->k_major ? input->k : input->rows) * mapped, input->lines,
+                                input->side.batches * input->parts};
     struct tensor_map map = map_of(size / mapped, extents, input->pitch, view->batch_stride * size,
-                                   (int)smaller((int64_t)a->geometry.tile_k * size, LINE_BYTES), box_lines);
+                                   (int)smaller((int64_t)input->tile_k * size, LINE_BYTES), box_lines);
     if (a->spec.grouping == GEMMD_GROUP_K) { /* the windows of groups.h */
         map.extents[1] = (uint64_t)a->geometry.tile_k;
         map.extents[2] = (uint64_t)(a->k - a->geometry.tile_k + 1);
@@ -73,7 +73,7 @@ static void map_input(struct builder *builder, const struct arrangement *a, cons
     }
     const int tile_rows = input == &a->x ? a->spec.tile_m : a->spec.tile_n;
     const int sharers = input == &a->x ? a->spec.cluster_n : a->spec.cluster_m;
-    sm90_map_lines(builder, a, input, view, (input->k_major ? tile_rows : a->geometry.tile_k) / sharers,
+    sm90_map_lines(builder, a, input, view, (input->k_major ? tile_rows : input->tile_k) / sharers,
                    maps);
 }
 
@@ -129,6 +129,10 @@ void sm90_add_launch(struct builder *builder, const struct arrangement *a)
         builder_nonce(builder, &params.nonce);
     if (a->spec.grouping)
         builder_point(builder, &params.table, builder->group_table);
+    if (a->spec.raw && builder->marks) {
+        builder_point(builder, &params.flags, builder->marks->flags);
+        builder_point(builder, &params.x_witnesses, builder->marks->x_witnesses);
+    }
     params.early = a->early;
     params.x_read_once = a->x.read_once;
     params.y_read_once = a->y.read_once;

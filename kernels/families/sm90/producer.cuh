@@ -24,11 +24,13 @@ struct Source {
 
 // Loads one operand's tiles. Each of the `sharers` blocks that need a tile loads a piece of it for all of
 // them. The tiles of groups of rows, and the halves of a gate, start anywhere, and so fit no edge map.
-template <bool k_major, int rows, int sharers, bool is_b> struct Loader {
+template <bool k_major, int rows, int sharers, bool is_b, bool is_x> struct Loader {
+    static constexpr int PLANES = is_x ? X_PARTS : PARTS, STEP_K = is_x ? X_TILE_K : TILE_K,
+                         LINE_BYTES = is_x ? X_LINE_BYTES : ::LINE_BYTES;
     static constexpr int HALVES = HALVED && is_b ? 2 : 1;
     static constexpr bool TRIMS = ::TRIMS && HALVES == 1 && (is_b || !GROUPS_ROWS);
-    static constexpr int BOXES = k_major ? PARTS * HALVES : rows / TILE_K,
-                         BOX_LINES = k_major ? rows / HALVES : TILE_K;
+    static constexpr int BOXES = k_major ? PLANES * HALVES : rows / STEP_K,
+                         BOX_LINES = k_major ? rows / HALVES : STEP_K;
     static constexpr int UNROLLED = BOXES <= 4 ? BOXES : 1; // more would spill the producer's few registers
     static constexpr int PIECE_LINES = BOX_LINES / sharers;
     // If all groups together have fewer rows than a box, the edge map spans them.
@@ -44,9 +46,9 @@ template <bool k_major, int rows, int sharers, bool is_b> struct Loader {
     {
         if constexpr (MAY_BE_SHORT)
             return min(rows, all_rows) * LINE_BYTES;
-        constexpr int GRAIN = k_major ? 1 : TILE_K;
+        constexpr int GRAIN = k_major ? 1 : STEP_K;
         const int inside = TRIMS ? max(0, min(rows, all_rows - row)) : rows;
-        return (inside + GRAIN - 1) / GRAIN * GRAIN * PARTS * LINE_BYTES;
+        return (inside + GRAIN - 1) / GRAIN * GRAIN * PLANES * LINE_BYTES;
     }
 
     METHOD Source source(int batch, int row) const
@@ -60,13 +62,13 @@ template <bool k_major, int rows, int sharers, bool is_b> struct Loader {
     // Where groups cut k, the source's batch and `step` are the start and the line of a k_window.
     template <bool only_to_l2> METHOD void load(u32 to, u32 barrier, Source from, int step) const
     {
-        const int line = piece * PIECE_LINES, k = GROUPS_K ? step : step * TILE_K;
+        const int line = piece * PIECE_LINES, k = GROUPS_K ? step : step * STEP_K;
         constexpr int PER_HALF = BOXES / HALVES;
 #pragma unroll UNROLLED
         for (int i = 0; i < BOXES; i++) {
             const int first = HALVES > 1 ? (from.row + i / PER_HALF * all_rows) / 2 +
-                                               (k_major ? line : i % PER_HALF * TILE_K)
-                                         : from.row + (k_major ? 0 : i * TILE_K);
+                                               (k_major ? line : i % PER_HALF * STEP_K)
+                                         : from.row + (k_major ? 0 : i * STEP_K);
             const bool may_be_outside = TRIMS && (MULTICAST > 1 || (!k_major && i > 0));
             if (may_be_outside && first >= all_rows)
                 break;
@@ -92,8 +94,8 @@ template <bool k_major, int rows, int sharers, bool is_b> struct Loader {
     }
 };
 
-using XLoader = Loader<X_K_MAJOR, TILE_M, CLUSTER_N, SWAPPED>;
-using YLoader = Loader<Y_K_MAJOR, TILE_N, CLUSTER_M, !SWAPPED>;
+using XLoader = Loader<X_K_MAJOR, TILE_M, CLUSTER_N, SWAPPED, true>;
+using YLoader = Loader<Y_K_MAJOR, TILE_N, CLUSTER_M, !SWAPPED, false>;
 
 struct Producer {
     static constexpr u32 COLUMN_OF_BLOCKS = (1 << CLUSTER_M) - 1,
@@ -140,7 +142,7 @@ struct Producer {
         if (load_x)
             x.load<only_to_l2>(to.memory(), to.full(), feed.x, step);
         if (load_y)
-            y.load<only_to_l2>(to.memory() + PARTS * X_BYTES, to.full(), feed.y, step);
+            y.load<only_to_l2>(to.memory() + Y_START, to.full(), feed.y, step);
     }
 
     // While the previous kernel still runs, starts a constant operand into the first stages.
@@ -177,7 +179,7 @@ struct Producer {
 #pragma unroll 1
         for (; step < end; step++, ring.advance()) {
             barrier_wait(ring.empty(), ring.parity ^ 1);
-            if (DOUBLE) // ordinary loads read the stage, and TMA writes it through the async proxy
+            if (DOUBLE || RAW) // ordinary loads read the stage, and TMA writes it through the async proxy
                 asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
             if (!STREAMLINED)
                 feed = this->feed();

@@ -9,7 +9,7 @@ constexpr int BAND_SUMS = TILE_N / 2, SUMS = BANDS * BAND_SUMS;
 constexpr int PROMPT_COLUMNS = TILE_N - DEFERRED_COLUMNS;
 
 // These follow from the registers that are free at the end of a tile.
-constexpr bool LOADS_TERMS_EARLY = !PROMOTES && !DIRECT && !GATED;
+constexpr bool LOADS_TERMS_EARLY = !PROMOTES && !RAW && !DIRECT && !GATED;
 constexpr bool STAGES_BIAS = DEFERRED_COLUMNS && BANDS == 1 && ADDS_BIAS && !SWAPPED && !SCALED;
 constexpr bool HAS_ROOM = BLOCKS_PER_SM == 1 && MATH_WARPS <= 8 && PARTS == 1 && SUMS <= 64 && !STREAM_K;
 constexpr int REGISTERS_FOR_C = HAS_ROOM ? 64 : DEFERRED_COLUMNS ? 32 : MATH_WARPS > 8 ? 8 : 16;

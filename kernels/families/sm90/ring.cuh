@@ -5,11 +5,20 @@
 #include "kernels/families/sm90/tiles.cuh"
 
 constexpr int LINE_BYTES = TILE_K * sizeof(STORED);
-constexpr int X_BYTES = TILE_M * LINE_BYTES, Y_BYTES = TILE_N * LINE_BYTES;
-constexpr int STAGE_BYTES = PARTS * (X_BYTES + Y_BYTES);
+#ifdef RAW_X // the type of an X that goes through registers: see raw.cuh
+using X_STORED = RAW_X;
+constexpr bool RAW = true;
+#else
+using X_STORED = STORED;
+constexpr bool RAW = false;
+#endif
+constexpr int X_PARTS = RAW ? 1 : PARTS, X_LINE_BYTES = RAW ? 128 : LINE_BYTES;
+constexpr int X_TILE_K = X_LINE_BYTES / sizeof(X_STORED);
+constexpr int X_BYTES = TILE_M * X_LINE_BYTES, Y_BYTES = TILE_N * LINE_BYTES;
+constexpr int Y_START = X_PARTS * X_BYTES, STAGE_BYTES = Y_START + PARTS * Y_BYTES;
 constexpr int PEERS = CLUSTER_M + CLUSTER_N - 1; // blocks that feed this one, itself included
 constexpr int TEAMS = PINGPONG ? 2 : 1, TEAM_WARPS = WARPS_M * WARPS_N, MATH_WARPS = TEAMS * TEAM_WARPS;
-static_assert(X_BYTES % (8 * LINE_BYTES) == 0 && Y_BYTES % (8 * LINE_BYTES) == 0,
+static_assert(STAGE_BYTES % (8 * X_LINE_BYTES) == 0 && Y_START % (8 * LINE_BYTES) == 0 && Y_BYTES % (8 * LINE_BYTES) == 0,
               "tiles are whole swizzle atoms");
 
 struct Ring {

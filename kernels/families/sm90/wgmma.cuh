@@ -53,6 +53,10 @@
 #define WGMMA_OPTIONS_e4m3 ", 1, 1"
 #define WGMMA_OPTIONS_e5m2 ", 1, 1"
 #define WGMMA_OPTIONS_s8   ""
+#define FROM_REGISTERS_OPTIONS_f16  ", 1, 1, 0"
+#define FROM_REGISTERS_OPTIONS_bf16 ", 1, 1, 0"
+#define FROM_REGISTERS_OPTIONS_tf32 ", 1, 1"
+#define FROM_REGISTERS_OPTIONS_e4m3 ", 1, 1"
 
 #define QUOTE_EXPANDED(x) #x
 #define QUOTE(x) QUOTE_EXPANDED(x)
@@ -67,6 +71,19 @@
                  "wgmma.mma_async.sync.aligned.m64n" QUOTE(CHUNK_N) PASTE(WGMMA_TYPES_, MMA_TYPE)    \
                  " {%3" REGISTERS(AS_TEXT) "}, %0, %1, add" PASTE(WGMMA_OPTIONS_, MMA_TYPE) "; }"    \
                  : "+l"(x), "+l"(y), "+r"(accumulate) AS_OPERAND(3) REGISTERS(AS_OPERAND))
+
+// With X from registers. Its last word, Y and the flag follow the accumulators, and defines give their numbers.
+#ifdef LAST_X_OPERAND
+INLINE void wgmma_from_registers(f32 *sums, u32 (&x)[4], u64 y, int accumulate = 1)
+{
+    asm volatile("{ .reg .pred add; setp.ne.b32 add, %" QUOTE(FLAG_OPERAND) ", 0;"
+                 "wgmma.mma_async.sync.aligned.m64n" QUOTE(CHUNK_N) PASTE(WGMMA_TYPES_, MMA_TYPE)
+                 " {%3" REGISTERS(AS_TEXT) "}, {%0, %1, %2, %" QUOTE(LAST_X_OPERAND) "}, %" QUOTE(Y_OPERAND)
+                 ", add" PASTE(FROM_REGISTERS_OPTIONS_, MMA_TYPE) "; }"
+                 : "+r"(x[0]), "+r"(x[1]), "+r"(x[2]) AS_FLOAT(3) REGISTERS(AS_FLOAT)
+                 : "r"(x[3]), "l"(y), "r"(accumulate));
+}
+#endif
 // clang-format on
 
 template <class T> INLINE void wgmma(T *sums, u64 x, u64 y, int accumulate)

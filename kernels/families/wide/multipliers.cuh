@@ -96,16 +96,8 @@ struct Multiplier {
     {
         f32 words[4];
         memcpy(words, &vector, sizeof words);
-        f32 even = ::multiply(words[2 * pair], SPLIT_SCALE), odd = ::multiply(words[2 * pair + 1], odd_scale);
         Line<u32, SPLIT_PARTS> parts;
-#pragma unroll
-        for (int part = 0; part < SPLIT_PARTS - 1; part++) {
-            const u32 both = parts.at[part] = narrow_pair<bf16>(even, odd);
-            even = add(even, -__uint_as_float(both << 16));
-            odd = add(odd, -__uint_as_float(both & 0xffff0000));
-        }
-        // What is left has at most eight bits.
-        parts.at[SPLIT_PARTS - 1] = __byte_perm(__float_as_uint(even), __float_as_uint(odd), 0x7632);
+        split_pair(::multiply(words[2 * pair], SPLIT_SCALE), ::multiply(words[2 * pair + 1], odd_scale), parts.at);
         return parts;
     }
 

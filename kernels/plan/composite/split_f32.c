@@ -1,6 +1,7 @@
 /* f32 on tensor cores. A repack splits each value into three bf16 parts, and the product of the parts
  * follows. A last launch, of the simt family, mends the results of any rows and columns whose values the
- * parts could not hold. kernels/common/split.h has the details.
+ * parts could not hold. kernels/common/split.h has the details. A raw kernel splits X itself, so its repack
+ * takes only Y.
  *
  * By way of f16, for precision=fast, there are two parts, whose rows are scaled. The product then takes the
  * inverses as its scale_a and scale_b. */
@@ -34,7 +35,7 @@ static double split_microseconds(const struct arrangement *a)
 {
     enum { MENDED_K_PER_MICROSECOND = 100 };
     const double mending = (double)a->k / a->schedule.slices / MENDED_K_PER_MICROSECOND,
-                 repack = repack_microseconds(a) * (a->spec.via ? 1.5 : 1); /* which reads its rows twice */
+                 repack = repack_microseconds(a, FORM_SPLIT) * (a->spec.via ? 1.5 : 1); /* which reads its rows twice */
     const bool divides_otherwise = a->spec.split > 1 || cuts_tiles(&a->schedule);
     return repack + K(MENDING_MICROSECONDS) + (divides_otherwise && mending > 2 * repack ? 0.1 * mending : 0);
 }
@@ -70,7 +71,8 @@ static gemmd_status split_lay_out(const struct composite *const *inner, struct b
     struct builder parts = builder;
     struct problem scaled = *a->problem;
     const struct split_marks marks =
-        a->spec.via ? halves_add_launch(&parts, a) : repack_add_launch(&parts, a);
+        a->spec.via ? halves_add_launch(&parts, a) : repack_add_launch(&parts, a, FORM_SPLIT);
+    parts.marks = &marks;
     if (a->spec.via) {
         scaled.operands[OPERAND_SCALE_A] = units_of(a->spec.swapped ? &a->y.side : &a->x.side);
         scaled.operands[OPERAND_SCALE_B] = units_of(a->spec.swapped ? &a->x.side : &a->y.side);
@@ -86,7 +88,7 @@ static gemmd_status split_lay_out(const struct composite *const *inner, struct b
         return FAIL(GEMMD_ERROR_UNSUPPORTED, "no kernel can mend this product: %s", refusal);
     mending.schedule.steps = a->schedule.steps;
     builder.max_blocks = (int)arrangement_capacity(&mending); /* one wave, since it usually leaves at once */
-    builder.mending = &marks;
+    builder.marks = &marks;
     simt_family.add_launch(&builder, &mending);
     return GEMMD_OK;
 }

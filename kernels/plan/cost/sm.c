@@ -23,14 +23,13 @@ COST(RESTART, 4412);            /* clocks: a block that is not persistent starts
 static struct tile_load load_of(const struct arrangement *a, const struct input *input, int tile_rows,
                                 int cluster_side)
 {
-    const struct geometry *g = &a->geometry;
-    const double line_bytes = (double)g->tile_k * dtype_bytes(g->stored) * g->parts;
+    const double line_bytes = (double)input->tile_k * dtype_bytes(input->stored) * input->parts;
     struct tile_load load = {
         .bytes = tile_rows * line_bytes,
         .inside = (double)input->rows / (double)round_up(input->rows, (int64_t)tile_rows * cluster_side),
         .spread = 1 + unaligned_share(input->pitch) * K(OFF_LINE) + (input->pitch % 32 ? K(OFF_SECTOR) : 0)};
     const double rows = (double)smaller(tile_rows, input->rows);
-    const double boxes = input->k_major ? g->parts : ceil(rows / g->tile_k);
+    const double boxes = input->k_major ? input->parts : ceil(rows / input->tile_k);
     const bool fills_outside = a->spec.cluster_m > 1 && a->spec.cluster_n > 1;
     load.fill = (rows * load.spread + fills_outside * tile_rows * (1 - load.inside) * K(FILL_OUTSIDE)) *
                     line_bytes / 1024 * K(FILL_PER_KIB) +

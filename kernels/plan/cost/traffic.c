@@ -61,7 +61,7 @@ static void add_traffic(const struct arrangement *a, const struct input *input, 
     const struct schedule *s = &a->schedule;
     const bool along = (input == &a->x) == (s->along_m != 0);
     const double megabytes =
-        input_bytes(a, input) / 1e6 * (double)a->problem->batch / (double)input->side.batches;
+        input_bytes(input) / 1e6 * (double)a->problem->batch / (double)input->side.batches;
     const double readers = along ? s->tiles_across : s->tiles_along, scattered = scattered_share(s);
     const double together =
         along ? s->band : fmin(readers, ceil((double)smaller(s->units, a->gpu->sm_count) / s->band));
@@ -75,17 +75,17 @@ static void add_traffic(const struct arrangement *a, const struct input *input, 
     traffic->l2 += megabytes * readers * load->spread * unmerged;
 
     /* An operand is read again by each band, or by each scattered tile, if it has left L2 by then. */
-    const double inputs_in_l2s = (input_bytes(a, &a->x) + input_bytes(a, &a->y)) / (double)a->gpu->l2_bytes;
+    const double inputs_in_l2s = (input_bytes(&a->x) + input_bytes(&a->y)) / (double)a->gpu->l2_bytes;
     const double pressure = fmin(1, inputs_in_l2s / (double)a->problem->batch / s->slices * K(L2_PRESSURE));
     const double again = (along ? (double)divide_up(s->tiles_across, s->band) - 1 : 0) * K(REREAD) +
                          scattered * (readers - 1) * K(SCATTERED);
     /* Memory is slower for a block that reads short runs of it. A repack leaves its last writes in L2. */
-    const double run_bytes = load->bytes / a->geometry.tile_k;
+    const double run_bytes = load->bytes / input->tile_k;
     const double waste = input->k_major ? 0 : K(SHORT_RUNS) * 128 / run_bytes;
     const double warm = input->repacked ? fmin(1, K(LEFT_IN_L2) / inputs_in_l2s) : 0;
     /* Some lines that two SMs ask for at once are read for each. */
     const double twice = (readers > 1) * K(SECOND_READER);
-    traffic->read += input_bytes(a, input) / 1e6 * (1 + pressure * pressure * again + twice + waste - warm);
+    traffic->read += input_bytes(input) / 1e6 * (1 + pressure * pressure * again + twice + waste - warm);
 }
 
 /* What a megabyte of results costs beyond the memory's rate: few warps keep few stores in flight, and some

@@ -42,8 +42,8 @@ struct kind kind_of(const struct preference *choice)
     struct kind kind = {"no kernel"};
     struct kernel_info info;
     if (choice->kernel[0] && kernel_describe(choice->kernel, &info) == GEMMD_OK)
-        snprintf(kind.text, sizeof kind.text, "%s %s", info.family,
-                 choice->slices > 1 ? "slices" : info.schedule);
+        snprintf(kind.text, sizeof kind.text, "%s %s%s", info.family,
+                 choice->slices > 1 ? "slices" : info.schedule, strstr(choice->kernel, "_raw") ? " raw" : "");
     return kind;
 }
 

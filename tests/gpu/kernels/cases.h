@@ -46,7 +46,7 @@ struct case_list {
 void cases_add(struct case_list *list, struct test_case test);
 
 /* The planner's choice, and the best of each other family and schedule. Returns how many. */
-enum { REPRESENTATIVES_MAX = 16 };
+enum { REPRESENTATIVES_MAX = 24 };
 int cases_representatives(const struct problem *problem, struct preference choices[REPRESENTATIVES_MAX]);
 
 /* "sm90 stream_k"; "sm80 slices" where k is divided among launches' blocks and added by a second kernel. */

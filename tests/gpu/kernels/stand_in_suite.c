@@ -7,14 +7,14 @@
 #include "tests/gpu/harness/session.h"
 #include "tests/gpu/kernels/draw.h"
 
-enum { TRAITS = 1 << 6, SUMMATIONS_MAX = 3 };
+enum { TRAITS = 1 << 7, SUMMATIONS_MAX = 3 };
 
 /* What chooses among a family's ways to multiply and to store. One kernel is tried for each set of them. */
 static int traits_of(const struct kernel_spec *spec)
 {
     const struct geometry g = spec_geometry(spec);
     return spec->direct | spec->pingpong << 1 | (g.deferred_columns > 0) << 2 | (g.strip_bytes > 0) << 3 |
-           (g.chunk_n < spec->tile_n) << 4 | (spec->x_k_major && spec->y_k_major) << 5;
+           (g.chunk_n < spec->tile_n) << 4 | (spec->x_k_major && spec->y_k_major) << 5 | spec->raw << 6;
 }
 
 static struct kernel_spec spec_of(const struct candidate *candidate)
