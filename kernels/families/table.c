@@ -17,14 +17,35 @@ static const struct family shuttle_family = {.name = "shuttle",
 static const struct family occupancy_family = {.name = "occupancy",
                                                .source = "kernels/families/helpers/occupancy.cu"};
 
-const struct family *const families[] = {
-    &sm90_family,      &sm80_family,    &skinny_family,    &simt_family,
-    &portable_family,  &reduce_family,  &repack_family,    &shuttle_family,
-    &occupancy_family, &quant90_family, &quant80_family,   &quantfp8_family,
-    &quantize_family,  &mirror_family,  &residues_family,  &guard_family,
-    &crt_family,       &halves_family,  &groups_family,    &route_family,
-    &combine_family,   &gate_family,    &gate_rows_family, &gate_gradient_family,
-    &wide_family,      &narrow_family,  &retrace_family,   NULL};
+const struct family *const families[] = {&sm90_family,
+                                         &sm80_family,
+                                         &skinny_family,
+                                         &simt_family,
+                                         &portable_family,
+                                         &reduce_family,
+                                         &repack_family,
+                                         &shuttle_family,
+                                         &occupancy_family,
+                                         &quant90_family,
+                                         &quant80_family,
+                                         &quantfp8_family,
+                                         &quantize_family,
+                                         &mirror_family,
+                                         &scout_family,
+                                         &residues_family,
+                                         &guard_family,
+                                         &crt_family,
+                                         &halves_family,
+                                         &groups_family,
+                                         &route_family,
+                                         &combine_family,
+                                         &gate_family,
+                                         &gate_rows_family,
+                                         &gate_gradient_family,
+                                         &wide_family,
+                                         &narrow_family,
+                                         &retrace_family,
+                                         NULL};
 
 gemmd_status spec_parse(const char *name, struct kernel_spec *spec)
 {

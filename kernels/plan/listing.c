@@ -211,6 +211,8 @@ static const char *const sample[] = {
     "sm90_cf64_cr_cf64_64x32x8_1x1_s8_swap_direct_by2_via_s8",
     "sm80_f64_rr_f64_64x64x16_s3_by2_via_s8",
     "portable_f64_f32_32x32x16_via_s8_bias_f32_scaled_relu",
+    "scout_f64",
+    "scout_cf64",
     "residues_f64",
     "residues_cf64",
     "guard",

@@ -26,6 +26,66 @@ static double complex row_get(const struct row_job *job, const struct matrix *fr
     return job->conjugate ? conj(value) : value;
 }
 
+struct measure {
+    double scale;
+    bool is_zero;
+};
+
+static struct measure row_measure(const struct scaling *scaling, const struct row_job *job,
+                                  const struct matrix *from, int64_t batch, int64_t row)
+{
+    double squares = 0;
+    bool is_zero = true;
+    for (int64_t k = 0; k < job->k; k++) {
+        const double complex value = row_get(job, from, batch, row, k);
+        squares += creal(value) * creal(value) + cimag(value) * cimag(value);
+        is_zero &= value == 0;
+    }
+    return (struct measure){row_scale(scaling, squares), is_zero};
+}
+
+static bool sample_passes(const struct scout_params *p, const struct matrix from[2], struct sample sample)
+{
+    const int rows[] = {sample.row, sample.column}, depth = p->jobs[0].k;
+    struct measure measures[2];
+    float sizes[2] = {0}, thresholds[2];
+    unsigned levels = 0;
+    for (int i = 0; i < 2; i++)
+        measures[i] = row_measure(&p->scaling, &p->jobs[i], &from[i], sample.batch, rows[i]);
+    for (int k = 0; k < depth; k++) {
+        unsigned term = 1;
+        for (int i = 0; i < 2; i++) {
+            const double scale = measures[i].scale;
+            const double complex value =
+                scale == 0 ? 0 : matrix_get(&from[i], sample.batch, rows[i], k) * scale;
+            const float size =
+                coarse_size(llrint(creal(value)), llrint(cimag(value)), dtype_is_complex(from[i].type));
+            sizes[i] += size;
+            term *= guard_level(&p->scaling, size);
+        }
+        levels += term;
+    }
+    for (int i = 0; i < 2; i++)
+        thresholds[i] = guard_threshold(&p->scaling, measures[i].is_zero, measures[i].scale, sizes[i], depth);
+    return guard_passes((float)levels, thresholds[0], thresholds[1]);
+}
+
+static CUresult scout(const struct run *run)
+{
+    struct scout_params p;
+    struct matrix from[2];
+    memcpy(&p, run->launch->parameters, sizeof p);
+    for (int i = 0; i < 2; i++) {
+        CHECK(bind_rows(run, &p.jobs[i], &from[i]));
+        ASSUME(run, from[i].shape.batches == p.batches);
+    }
+    BIND(uint8_t, failures, p.failures, SCOUT_SAMPLES);
+    for (unsigned i = 0; i < SCOUT_SAMPLES; i++)
+        failures[i] = setting("FAKE_CUDA_ARITHMETIC", 1) &&
+                      !sample_passes(&p, from, scout_sample(i, p.batches, p.jobs[0].rows, p.jobs[1].rows));
+    return CUDA_SUCCESS;
+}
+
 static CUresult residue_job(const struct run *run, const struct residue_params *p,
                             const struct residue_job *job)
 {
@@ -42,15 +102,9 @@ static CUresult residue_job(const struct run *run, const struct residue_params *
     BIND(float, thresholds, job->thresholds, all);
     for (int64_t number = 0; setting("FAKE_CUDA_ARITHMETIC", 1) && number < all; number++) {
         const int64_t batch = number / rows, row = number % rows;
-        double squares = 0;
+        const struct measure measure = row_measure(&p->scaling, &job->rows, &from, batch, row);
+        const double scale = measure.scale;
         float sizes = 0;
-        bool is_zero = true;
-        for (int64_t k = 0; k < pitch; k++) {
-            const double complex value = row_get(&job->rows, &from, batch, row, k);
-            squares += creal(value) * creal(value) + cimag(value) * cimag(value);
-            is_zero &= value == 0;
-        }
-        const double scale = row_scale(&p->scaling, squares);
         for (int64_t k = 0; k < pitch; k++) {
             const double complex value = scale == 0 ? 0 : row_get(&job->rows, &from, batch, row, k) * scale;
             const long long real = llrint(creal(value)), imaginary = llrint(cimag(value)),
@@ -63,7 +117,7 @@ static CUresult residue_job(const struct run *run, const struct residue_params *
                     (uint8_t)(operand_residue(moduli[j % p->moduli], sets[j / p->moduli]) ^ 0x80);
         }
         units[number] = scale == 0 ? 0 : 1 / scale;
-        thresholds[number] = guard_threshold(&p->scaling, is_zero, scale, sizes, job->rows.k);
+        thresholds[number] = guard_threshold(&p->scaling, measure.is_zero, scale, sizes, job->rows.k);
     }
     return CUDA_SUCCESS;
 }
@@ -73,7 +127,15 @@ static CUresult residues(const struct run *run)
     struct residue_params p;
     memcpy(&p, run->launch->parameters, sizeof p);
     BIND(unsigned, rejected, p.rejected, 1);
-    *rejected = 0;
+    int failed = 0;
+    if (p.failures) {
+        BIND(uint8_t, failures, p.failures, SCOUT_SAMPLES);
+        for (int i = 0; i < SCOUT_SAMPLES; i++)
+            failed += failures[i];
+    }
+    *rejected = failed > p.failures_max ? SCOUT_GAVE_UP : 0;
+    if (*rejected)
+        return CUDA_SUCCESS;
     CHECK(residue_job(run, &p, &p.jobs[0]));
     return residue_job(run, &p, &p.jobs[1]);
 }
@@ -96,6 +158,8 @@ static CUresult guard(const struct run *run)
     BIND(float, y, p.y_thresholds, batches_of(v) * v->columns);
     BIND(uint8_t, flags, v->flags, v->schedule.tiles);
     BIND(unsigned, list, v->schedule.rejected, v->schedule.tiles + 1);
+    if (list[0] == SCOUT_GAVE_UP)
+        return CUDA_SUCCESS;
     for (unsigned tile = 0; setting("FAKE_CUDA_ARITHMETIC", 1) && tile < v->schedule.tiles; tile++) {
         const struct work work = schedule_tile(&v->schedule, tile);
         const int64_t top = (int64_t)work.row * v->tile_m, left = (int64_t)work.column * v->tile_n,
@@ -214,8 +278,9 @@ CUresult emulation_run(const struct run *run)
 {
     const struct family *family = run->spec.family;
     ASSUME(run, run->launch->parameter_bytes == family->parameter_bytes);
-    return family == &residues_family ? residues(run)
-           : family == &guard_family  ? guard(run)
-           : family == &crt_family    ? crt(run)
-                                      : halves(run);
+    return family == &scout_family      ? scout(run)
+           : family == &residues_family ? residues(run)
+           : family == &guard_family    ? guard(run)
+           : family == &crt_family      ? crt(run)
+                                        : halves(run);
 }

@@ -91,6 +91,52 @@ def test_a_product_with_a_permutation_is_exact(multiply, kind):
     assert np.array_equal(multiply(a, b, KERNELS[kind] + "_via_s8"), a[:, order])
 
 
+def scouted_rows(rows):
+    """As scout_sample in crt_params.h."""
+    bits = np.arange(2, 3 * 64, 3, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ bits >> np.uint64(shift)) * np.uint64(factor)
+    return (bits >> np.uint64(32)).astype(np.int64) * rows >> 32
+
+
+@pytest.mark.parametrize(("kind", "layouts"), [("f64", "rc"), ("f64", "cr"), ("cf64", "rc"), ("cf64", "cr")])
+def test_the_scout_gives_up_only_where_most_of_its_samples_fail(gpu_daemon, kind, layouts):
+    """Large enough to have a scout, and deeper than the part of a row that it holds in registers."""
+    m, n, k = 4096, 1200, 8500 if kind == "f64" else 4300
+    rng, client = np.random.default_rng(1), Client(gpu_daemon)
+    kernel = KERNELS[kind].replace("_rc_", f"_{layouts}_")
+    by = {key: "row" if letter == "r" else "column" for key, letter in zip("ab", layouts, strict=True)}
+
+    def native_share(a, b):
+        got, native = (
+            Request(client, Product(a=a, b=b), "region", layouts=by, kernel=kernel + via).run()[0]
+            for via in ("_via_s8", "")
+        )
+        return (got == native).mean()
+
+    def normal(rows):
+        return (
+            rng.standard_normal((rows, k))
+            if kind == "f64"
+            else rng.standard_normal((rows, 2 * k)).view(complex)
+        )
+
+    a, b = normal(m), normal(n).T
+    assert native_share(a, b) < 0.5
+    assert (
+        native_share(a * np.exp(20 * rng.standard_normal(k)), b * np.exp(20 * rng.standard_normal((k, 1))))
+        == 1
+    )
+    a[5, 7] = b[9, 11] = 1e300
+    assert native_share(a, b) < 0.5
+
+    # Both sets of rows spoil the same tiles, too few for the guard to give up. Only one set is sampled.
+    for rows, gives_up in ((scouted_rows(m) ^ 1, False), (scouted_rows(m), True)):
+        spoilt = a.copy()
+        spoilt[rows, -1] = 1e30
+        assert (native_share(spoilt, b) == 1) == gives_up
+
+
 @pytest.mark.parametrize("data", ["normal", "positive", "log-normal", "graded", "sparse"])
 def test_fast_f32_errs_no_more_than_fused_multiply_adds(multiply, data):
     rng = np.random.default_rng(1)

@@ -36,7 +36,7 @@ extern const __device__ uint4 threadIdx, blockIdx, blockDim, gridDim;
 #define FOLLOWS_POINTER(name) template <class T, class... Rest> __device__ T name(const T *, Rest...);
 // clang-format off
 RETURNS(void *, memcpy) RETURNS(void, __syncwarp) RETURNS(void, __threadfence) RETURNS(void, __trap)
-RETURNS(int, __any_sync) RETURNS(int, __all_sync) RETURNS(int, __syncthreads_or)
+RETURNS(int, __any_sync) RETURNS(int, __all_sync) RETURNS(int, __syncthreads_or) RETURNS(int, __syncthreads_count)
 RETURNS(int, __double2hiint) RETURNS(int, __double2loint) RETURNS(int, __float_as_int)
 RETURNS(unsigned, __float2uint_rn) RETURNS(unsigned, __float_as_uint) RETURNS(unsigned, __funnelshift_r)
 RETURNS(int, __clz) RETURNS(int, __ffs)

@@ -138,6 +138,19 @@ static void f64_goes_by_way_of_s8_from_a_size_that_follows_the_rates(void **stat
     require(!strstr(plan.kernel, "via_s8"));
 }
 
+static void only_large_products_have_a_scout_and_a_launch_is_left_for_a_mirror(void **state)
+{
+    (void)state;
+    choose(89, GEMMD_F64, 512, 512, 512);
+    assert_string_equal(plan.launches[0].kernel, "residues_f64");
+    choose(89, GEMMD_CF64, 4096, 4096, 4096);
+    assert_string_equal(plan.launches[0].kernel, "scout_cf64");
+    for (int size = 8191; size <= 8192; size++) { /* an odd pitch is repacked */
+        choose(80, GEMMD_F64, size, size, size);
+        require(strstr(plan.kernel, "via_s8") && plan.launch_count < PLAN_LAUNCHES_MAX);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -148,6 +161,7 @@ int main(void)
         cmocka_unit_test(turing_multiplies_s8_on_tensor_cores),
         cmocka_unit_test(fast_f32_has_a_plan_on_every_gpu),
         cmocka_unit_test(f64_goes_by_way_of_s8_from_a_size_that_follows_the_rates),
+        cmocka_unit_test(only_large_products_have_a_scout_and_a_launch_is_left_for_a_mirror),
         cmocka_unit_test(large_products_are_priced_between_a_third_of_the_peak_and_the_peak),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -218,12 +218,32 @@ static void ordinary_rows_pass_and_a_single_term_does_not(void **state)
     require(!multiply(&x, &y, MODULI_MAX, 128).passes);
 }
 
+/* No quarter of the batches, the rows, the columns or the diagonals has half of them, by range or by period.
+ */
+static void the_scouts_samples_are_scattered(void **state)
+{
+    (void)state;
+    for (int side = 128; side <= 1 << 29; side *= 2) {
+        int counts[8][4] = {0};
+        for (unsigned index = 0; index < SCOUT_SAMPLES; index++) {
+            const struct sample s = scout_sample(index, (unsigned)side, side, side);
+            const int places[] = {(int)s.batch, s.row, s.column, (s.row - s.column + side) % side};
+            for (int i = 0; i < 4; i++) {
+                require(places[i] >= 0 && places[i] < side);
+                require(++counts[i][places[i] / (side / 4)] < SCOUT_SAMPLES / 2);
+                require(++counts[4 + i][places[i] % 4] < SCOUT_SAMPLES / 2);
+            }
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(residues_are_right_for_every_integer),
                                        cmocka_unit_test(sums_come_back_up_to_the_scalings_limit),
                                        cmocka_unit_test(a_scale_is_the_greatest_that_keeps_the_limit),
                                        cmocka_unit_test(the_guard_passes_only_what_is_within_the_bound),
-                                       cmocka_unit_test(ordinary_rows_pass_and_a_single_term_does_not)};
+                                       cmocka_unit_test(ordinary_rows_pass_and_a_single_term_does_not),
+                                       cmocka_unit_test(the_scouts_samples_are_scattered)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

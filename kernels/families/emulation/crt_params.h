@@ -60,6 +60,38 @@ SCHEDULE_FUNCTION bool guard_passes(float levels, float x_threshold, float y_thr
     return threshold < 0 || (levels > threshold && levels > (LEVEL_MAX + 1) * (LEVEL_MAX + 1));
 }
 
+/* ---- The scout ----
+ * A tile with a failing element is rejected, so the share of samples that fail estimates a lower bound on the
+ * share of rejected tiles. */
+
+enum { SCOUT_SAMPLES = 64 };
+
+/* The count of rejected tiles once the scout has given up. The guard's own counting never reaches it. */
+#define SCOUT_GAVE_UP 0xffffffffU
+
+struct sample {
+    unsigned batch;
+    int row, column;
+};
+
+/* SplitMix64's output of that number, brought below `bound`. */
+SCHEDULE_FUNCTION unsigned scout_draw(unsigned number, unsigned bound)
+{
+    unsigned long long bits = (number + 1) * 0x9e3779b97f4a7c15ULL;
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9ULL;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111ebULL;
+    return (unsigned)((bits >> 32) * bound >> 32);
+}
+
+/* Scattered, so that no diagonal, band or period of the operands holds most of them. */
+SCHEDULE_FUNCTION struct sample scout_sample(unsigned index, unsigned batches, int rows, int columns)
+{
+    const struct sample sample = {scout_draw(3 * index, batches),
+                                  (int)scout_draw(3 * index + 1, (unsigned)rows),
+                                  (int)scout_draw(3 * index + 2, (unsigned)columns)};
+    return sample;
+}
+
 /* ---- Recombining ---- */
 
 enum { CRT_LIMBS = 8 /* of 16 bits */, CRT_WORDS = MODULI_MAX / 4 };
@@ -123,6 +155,14 @@ SCHEDULE_FUNCTION double crt_value(const struct crt_basis *basis, struct crt_sum
 
 enum { COMPLEX_SETS = 3 };
 
+/* Of its jobs it uses only the sources and their sizes. */
+struct scout_params {
+    struct row_job jobs[2];
+    struct scaling scaling;
+    unsigned batches;
+    unsigned long long failures; /* a byte for each sample: 1 if it failed */
+};
+
 /* `to` is [batch, set, modulus, row, k], with k in an order that X and Y share. `units` are f64. */
 struct residue_job {
     struct row_job rows;
@@ -133,7 +173,9 @@ struct residue_params {
     struct residue_job jobs[2];
     struct scaling scaling;
     int moduli;
-    unsigned long long rejected; /* the list, which this empties */
+    int failures_max;            /* past this many, nothing is rewritten */
+    unsigned long long failures; /* the scout's, or 0 in a plan without it */
+    unsigned long long rejected; /* the list, whose count this sets to 0 or SCOUT_GAVE_UP */
 };
 
 /* The tiles are the native kernel's. */

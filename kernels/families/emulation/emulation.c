@@ -1,4 +1,4 @@
-/* Names: residues_TYPE, guard, crt_TYPE_OUTPUT with an epilogue, and halves_TYPE. */
+/* Names: scout_TYPE, residues_TYPE, guard, crt_TYPE_OUTPUT with an epilogue, and halves_TYPE. */
 #include "kernels/families/emulation/emulation.h"
 
 #include "kernels/core/name.h"
@@ -40,6 +40,15 @@ static const char *why_not_single(const struct kernel_spec *spec, const struct g
     return spec_narrow_type(spec->input) == GEMMD_F16 ? NULL : "only f32 and cf32 go by way of f16";
 }
 
+const struct family scout_family = {.name = "scout",
+                                    .source = "kernels/families/emulation/scout.cu",
+                                    .parameter_bytes = sizeof(struct scout_params),
+                                    .format = format_input,
+                                    .parse = parse_input,
+                                    .geometry = rows_geometry,
+                                    .why_unbuildable = why_not_double,
+                                    .define = define_input};
+
 const struct family residues_family = {.name = "residues",
                                        .source = "kernels/families/emulation/residues.cu",
                                        .parameter_bytes = sizeof(struct residue_params),
@@ -79,12 +88,26 @@ static void place_rows(struct builder *builder, const struct arrangement *a, con
     builder_point(builder, &job->from.address, builder->operands[side->id]);
 }
 
+void scout_add_launch(struct builder *builder, const struct arrangement *a, const struct planes *planes)
+{
+    const struct kernel_spec spec = spec_make(&scout_family, a->spec.input);
+    struct scout_params params = {
+        .scaling = crt_scaling(planes->moduli, a->problem->k, dtype_is_complex(spec.input)),
+        .batches = (unsigned)a->problem->batch};
+    builder_begin(builder, &spec, &params);
+    for (int i = 0; i < 2; i++)
+        place_rows(builder, a, i ? &a->y.side : &a->x.side, a->problem->batch, &params.jobs[i]);
+    builder_point(builder, &params.failures, planes->failures);
+    builder_end(builder, SCOUT_SAMPLES, sizeof params);
+}
+
 void residues_add_launch(struct builder *builder, const struct arrangement *a, const struct planes *planes)
 {
     const struct kernel_spec spec = spec_make(&residues_family, a->spec.input);
     struct residue_params params = {
         .scaling = crt_scaling(planes->moduli, a->problem->k, dtype_is_complex(spec.input)),
-        .moduli = planes->moduli};
+        .moduli = planes->moduli,
+        .failures_max = planes->failures_max};
     builder_begin(builder, &spec, &params);
     for (int i = 0; i < 2; i++) {
         struct residue_job *job = &params.jobs[i];
@@ -95,6 +118,8 @@ void residues_add_launch(struct builder *builder, const struct arrangement *a, c
         builder_point(builder, &job->levels, planes->levels[i]);
         builder_point(builder, &job->thresholds, planes->thresholds[i]);
     }
+    if (planes->failures_max)
+        builder_point(builder, &params.failures, planes->failures);
     builder_point(builder, &params.rejected, builder->rejections->list);
     builder_end(builder, (int64_t)params.jobs[0].rows.groups + params.jobs[1].rows.groups, sizeof params);
 }

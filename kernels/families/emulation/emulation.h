@@ -5,7 +5,7 @@
 #include "kernels/core/builder.h"
 #include "kernels/families/emulation/crt_params.h"
 
-extern const struct family residues_family, guard_family, crt_family, halves_family;
+extern const struct family scout_family, residues_family, guard_family, crt_family, halves_family;
 
 /* ---- f64 and cf64 by way of s8 ---- */
 
@@ -16,9 +16,12 @@ struct planes {
     struct location residues[2], levels[2], thresholds[2], units[2];
     struct location sums; /* first the guard's product, then the residues of the sums */
     struct location flags;
+    struct location failures; /* the scout's */
+    int failures_max;         /* 0 in a plan without the scout */
 };
 
 /* `a` is the native kernel's, and the builder has its list of rejected tiles. */
+void scout_add_launch(struct builder *builder, const struct arrangement *a, const struct planes *planes);
 void residues_add_launch(struct builder *builder, const struct arrangement *a, const struct planes *planes);
 void guard_add_launch(struct builder *builder, const struct arrangement *a, const struct planes *planes);
 void crt_add_launch(struct builder *builder, const struct arrangement *a, const struct planes *planes);

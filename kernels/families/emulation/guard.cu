@@ -26,6 +26,9 @@ extern "C" __global__ void __launch_bounds__(GUARD_THREADS) KERNEL(const __grid_
     const verdicts &v = p.verdicts;
     const u32 runs = v.tile_n / RUN;
     await_previous_kernel();
+    // Other blocks may be raising the count, but never to this, so all threads agree.
+    if (*reinterpret_cast<const volatile u32 *>(v.schedule.rejected) == SCOUT_GAVE_UP)
+        return;
     for (u32 tile = blockIdx.x; tile < v.schedule.tiles; tile += gridDim.x) {
         const work work = schedule_tile(&v.schedule, tile);
         bool passes = true;

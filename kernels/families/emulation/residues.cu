@@ -87,12 +87,23 @@ INLINE void rewrite(const residue_params &p, const residue_job &job, const Row &
     }
 }
 
+// For the whole block, and the same in every block.
+INLINE bool scout_gave_up(const residue_params &p)
+{
+    const bool reads = p.failures && threadIdx.x < SCOUT_SAMPLES;
+    return __syncthreads_count(reads && global(reinterpret_cast<const u8 *>(p.failures) + threadIdx.x)) >
+           p.failures_max;
+}
+
 extern "C" __global__ void __launch_bounds__(ROW_THREADS, COMPLEX ? 1 : 2)
     KERNEL(const __grid_constant__ residue_params p)
 {
     await_previous_kernel();
+    const bool gave_up = scout_gave_up(p);
     if (blockIdx.x == 0 && threadIdx.x == 0)
-        *reinterpret_cast<u32 *>(p.rejected) = 0;
+        *reinterpret_cast<u32 *>(p.rejected) = gave_up ? SCOUT_GAVE_UP : 0;
+    if (gave_up)
+        return;
     const u32 x_groups = p.jobs[0].rows.groups;
     for (u32 group = blockIdx.x; group < x_groups + p.jobs[1].rows.groups; group += gridDim.x) {
         const residue_job &job = p.jobs[group >= x_groups];

@@ -1,5 +1,6 @@
 /* f64 and cf64 from exact s8 products. The arrangement is that of the native kernel, which comes last:
  *
+ *   scout      tries the guard's test on a few elements, in a large product
  *   residues   scales A and B to integers, and writes their residues and the guard's levels
  *   s8         multiplies the levels
  *   guard      lists the tiles in which it cannot prove the error bound
@@ -8,7 +9,9 @@
  *   native     computes the listed tiles
  *
  * Where so many are listed that the native kernel alone is quicker, it takes them all, and the two launches
- * before it leave at once. Nothing goes to the host, so the plan works in a graph. */
+ * before it leave at once. Where the scout foresees that, `residues` and `guard` leave at once too, and the
+ * product of levels runs on whatever the workspace holds. Nothing goes to the host, so the plan works in a
+ * graph. */
 #include "kernels/families/emulation/emulation.h"
 #include "kernels/plan/arrange.h"
 #include "kernels/plan/composite/composite.h"
@@ -25,6 +28,10 @@ static const double S8_TILE_K = 400;   /* the k that takes as long as a tile's e
 /* A product that the guard rejects is about a tenth slower than a native one, so a smaller gain is not taken.
  */
 static const double RISK = 1.1;
+
+/* Estimates: the scout's launch, and the time of one of its samples for each byte of a row. */
+static const double SCOUT_MICROSECONDS = 3, SCOUT_PER_BYTE = 1e-4;
+static const double SCOUT_SHARE_MAX = 0.01; /* of the product's time */
 
 enum { MEMORY_SHARE = 5 }; /* the workspace takes at most one part in this many of the GPU's memory */
 
@@ -190,6 +197,16 @@ static void reserve(struct builder *builder, const struct arrangement *a, struct
     p->flags = builder_reserve(builder, a->schedule.tiles);
 }
 
+/* With a repack, and a mirror or a gate after the product, a plan already has PLAN_LAUNCHES_MAX launches. */
+static bool takes_scout(const struct arrangement *a)
+{
+    if (a->x.repacked || a->y.repacked)
+        return false;
+    const double waves = (double)divide_up(SCOUT_SAMPLES, smaller(a->gpu->sm_count, a->max_blocks));
+    const double sample = (double)a->k * dtype_bytes(a->spec.input) * SCOUT_PER_BYTE;
+    return SCOUT_MICROSECONDS + waves * sample <= SCOUT_SHARE_MAX * via_s8_microseconds(a);
+}
+
 static gemmd_status via_s8_lay_out(const struct composite *const *inner, struct builder builder,
                                    const struct arrangement *a)
 {
@@ -200,6 +217,12 @@ static gemmd_status via_s8_lay_out(const struct composite *const *inner, struct 
     const struct rejections rejections = {builder_reserve(&builder, (a->schedule.tiles + INT64_C(1)) * 4),
                                           (unsigned)(gain * a->schedule.tiles), planes.moduli};
     builder.rejections = &rejections;
+    if (takes_scout(a)) {
+        /* Halfway from the share of tiles that makes all native to the whole, to allow for chance. */
+        planes.failures_max = (int)((1 + gain) / 2 * SCOUT_SAMPLES);
+        planes.failures = builder_reserve(&builder, SCOUT_SAMPLES);
+        scout_add_launch(&builder, a, &planes);
+    }
     residues_add_launch(&builder, a, &planes);
     TRY(add_product(builder, a, &planes, planes.levels, GEMMD_BF16));
     guard_add_launch(&builder, a, &planes);
