@@ -5,12 +5,14 @@ COST(STEP_LEAST, 197.3);           /* clocks from a full barrier to the end of e
 COST(LONE_WARPGROUP, 0.3525);      /* share of a warpgroup's own multiplies that adds to that */
 COST(PROMOTION, 0.003469);         /* share more tensor-core time, where each step starts from zero */
 COST(PROMOTION_LATENCY, 84.91);    /* clocks to wait for 64 columns of a step and add them in f32 */
-COST(RAW_LATENCY, 250); /* clocks for a warp to read and split its rows of a raw X */
-COST(RAW_PER_WARP, 40); /* clocks of the SM's issue slots that this takes */
-COST(RAW_TF32_LATENCY, 80); /* those two for tf32, which is only read */
-COST(RAW_TF32_PER_WARP, 20); /* clocks */
-COST(RAW_SHARED, 1.0); /* ratio of a raw X's reads from shared memory to its size */
-COST(RAW_EXPOSED, 0.1); /* share of a split that no other warpgroup's multiplies overlap */
+COST(RAW_LATENCY, 609.5); /* clocks for a warp to read and split its rows of a raw X */
+COST(RAW_PER_WARP, 67.1); /* clocks of the SM's issue slots that this takes */
+COST(RAW_TF32_LATENCY, 70.57); /* those two for tf32, which is only read */
+COST(RAW_TF32_PER_WARP, 19.97); /* clocks */
+COST(RAW_ENERGY, 15.06); /* tensor-core clocks that draw as much energy as a warp's split */
+COST(RAW_MICROSECONDS, 3); /* to start: the first step must arrive and be split before any multiply */
+COST(RAW_SHARED, 1.69); /* ratio of a raw X's reads from shared memory to its size */
+COST(RAW_EXPOSED, 0.2383); /* share of a split that no other warpgroup's multiplies overlap */
 COST(STRIPS_PER_KIB, 29.63);       /* clocks: results go by stmatrix and TMA */
 COST(EXTRA_STRIP_PER_KIB, 4.492);  /* clocks for each further TMA store that a 128-byte line takes */
 COST(ROWS, 1160);                  /* clocks for a tile stored row by row, where D takes no tensor map */
@@ -70,6 +72,7 @@ static struct step_cost wgmma_step(const struct arrangement *a, double stage_byt
     if (spec->raw) {
         const double split = g->warps_m * (spec->tf32 ? K(RAW_TF32_PER_WARP) : K(RAW_PER_WARP));
         step.busy = overlap(step.busy, split) + split * K(RAW_EXPOSED);
+        step.multiply += g->promotes * g->warps_m * K(RAW_ENERGY); /* only the power limit counts it now */
         step.latency += spec->tf32 ? K(RAW_TF32_LATENCY) : K(RAW_LATENCY);
     }
     return step;
@@ -159,6 +162,6 @@ void sm90_cost(const struct arrangement *a, struct block_work *work)
         work->store = K(ROWS) + stored_kib(a) * K(ROWS_PER_KIB);
     work->hidden_share = hidden_epilogue_share(a, work->tile_steps);
     work->gather = gather_clocks(a, work);
-    work->launch_microseconds += idle_sms_microseconds(a, work);
+    work->launch_microseconds += idle_sms_microseconds(a, work) + a->spec.raw * K(RAW_MICROSECONDS);
     work->head_start_microseconds = head_start_microseconds(a);
 }

@@ -126,41 +126,57 @@ struct RawWarp {
         wgmma_commit();
     }
 
-    // With READS_AHEAD, a warp reads the next step while its own multiplies run, and not only the other warpgroup's.
-    METHOD void accumulate(const sm90_params &p, const Tiles &tiles, Ring &ring, Releaser release, f32 (&sums)[SUMS]) const
+    // Multiplies one step, and does `meanwhile` while the last wgmmas run.
+    template <class Meanwhile> INLINE void multiply_step(Ring &ring, Releaser release, Fragments &x, bool first, f32 (&sums)[SUMS], Meanwhile meanwhile)
     {
         constexpr int CHUNKS = TILE_N / CHUNK_N;
-        const u32 begin = tiles.now.step_begin, end = tiles.now.step_end;
-#pragma unroll
-        for (int i = 0; i < SUMS; i++)
-            sums[i] = 0;
 #if PROMOTES
         f32 fresh[CHUNK_N / 2];
 #else
         auto &fresh = sums;
 #endif
-        Fragments next;
+        const YDescriptor y(ring.memory() + Y_START);
+        const u32 empty = ring.empty();
+        ring.advance();
+#pragma unroll
+        for (int chunk = 0; chunk < CHUNKS; chunk++) {
+            start_products(fresh, x, y, chunk, !PROMOTES && !first);
+            if (chunk == CHUNKS - 1)
+                meanwhile();
+            wgmma_wait<0>();
+            pin(fresh);
+            if (chunk == CHUNKS - 1)
+                release(empty);
+#pragma unroll
+            for (int i = 0; PROMOTES && i < CHUNK_N / 2; i++)
+                sums[chunk * CHUNK_N / 2 + i] = promoted(sums[chunk * CHUNK_N / 2 + i], fresh[i]);
+        }
+    }
+
+    // With READS_AHEAD, a warp reads the next step while its own multiplies run, and not only the other warpgroup's.
+    // Two sets of registers then take turns: given a copy, ptxas would use one, and overwrite it while wgmma reads it.
+    METHOD void accumulate(const sm90_params &p, const Tiles &tiles, Ring &ring, Releaser release, f32 (&sums)[SUMS]) const
+    {
+        const u32 begin = tiles.now.step_begin, end = tiles.now.step_end;
+#pragma unroll
+        for (int i = 0; i < SUMS; i++)
+            sums[i] = 0;
+        Fragments even, odd;
         if (READS_AHEAD)
-            next = read(p, tiles, begin, ring);
+            even = read(p, tiles, begin, ring);
 #pragma unroll 1
         for (u32 step = begin; step < end; step++) {
-            Fragments x = READS_AHEAD ? next : read(p, tiles, step, ring);
-            const YDescriptor y(ring.memory() + Y_START);
-            const u32 empty = ring.empty();
-            ring.advance();
-#pragma unroll
-            for (int chunk = 0; chunk < CHUNKS; chunk++) {
-                start_products(fresh, x, y, chunk, !PROMOTES && step > begin);
-                if (READS_AHEAD && chunk == CHUNKS - 1 && step + 1 < end)
-                    next = read(p, tiles, step + 1, ring);
-                wgmma_wait<0>();
-                pin(fresh);
-                if (chunk == CHUNKS - 1)
-                    release(empty);
-#pragma unroll
-                for (int i = 0; PROMOTES && i < CHUNK_N / 2; i++)
-                    sums[chunk * CHUNK_N / 2 + i] = promoted(sums[chunk * CHUNK_N / 2 + i], fresh[i]);
-            }
+            if (!READS_AHEAD)
+                even = read(p, tiles, step, ring);
+            multiply_step(ring, release, even, step == begin, sums, [&] {
+                if (READS_AHEAD && step + 1 < end)
+                    odd = read(p, tiles, step + 1, ring);
+            });
+            if (READS_AHEAD && ++step < end)
+                multiply_step(ring, release, odd, false, sums, [&] {
+                    if (step + 1 < end)
+                        even = read(p, tiles, step + 1, ring);
+                });
         }
     }
 };
