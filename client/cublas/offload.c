@@ -145,8 +145,15 @@ static const char *fetch_plans(struct run *run)
 static const char *cut(struct run *run)
 {
     int64_t bytes = run->is_captured ? 0 : (int64_t)run->limit_bytes / 8 * 7;
+    const struct product *whole = &run->call->product;
+    if (panels_may_be_one(whole, bytes)) {
+        run->panels = (struct panels){whole->m, whole->n, whole->k, whole->batch, 1};
+        const char *why_not = fetch_plans(run);
+        if (why_not || run->needed_bytes <= run->limit_bytes)
+            return why_not;
+    }
     for (int attempt = 0; attempt < CUT_ATTEMPTS; attempt++, bytes = bytes / 3 * 2) {
-        if (!panels_choose(&run->call->product, bytes, &run->panels))
+        if (!panels_choose(whole, bytes, &run->panels))
             break;
         if (run->panels.count > 1 && panels_may_overlap(run->call))
             return "D may overlap an input";

@@ -11,6 +11,8 @@ struct panels {
 
 /* False if no cut is small enough. `bytes` is for the copies of A and B alone. */
 bool panels_choose(const struct product *product, int64_t bytes, struct panels *panels);
+/* Whether the whole product is worth trying first, since its plan may copy only the smaller operand. */
+bool panels_may_be_one(const struct product *product, int64_t bytes);
 /* Run them in order: a later part of k adds to what the earlier ones left in D. */
 void panels_get(const struct call *whole, const struct panels *panels, int64_t index, struct call *panel);
 /* Whether D's span meets another operand's, other than a C that is exactly D. */

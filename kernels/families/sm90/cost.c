@@ -13,6 +13,8 @@ COST(RAW_ENERGY, 15.06); /* tensor-core clocks that draw as much energy as a war
 COST(RAW_MICROSECONDS, 3); /* to start: the first step must arrive and be split before any multiply */
 COST(RAW_SHARED, 1.69); /* ratio of a raw X's reads from shared memory to its size */
 COST(RAW_EXPOSED, 0.2383); /* share of a split that no other warpgroup's multiplies overlap */
+COST(RAW_EXPOSED_AHEAD, 0.1); /* the same, where a warp reads a step ahead */
+COST(RAW_LATENCY_AHEAD, 0.5); /* share of the latency that is then left */
 COST(STRIPS_PER_KIB, 29.63);       /* clocks: results go by stmatrix and TMA */
 COST(EXTRA_STRIP_PER_KIB, 4.492);  /* clocks for each further TMA store that a 128-byte line takes */
 COST(ROWS, 1160);                  /* clocks for a tile stored row by row, where D takes no tensor map */
@@ -71,9 +73,9 @@ static struct step_cost wgmma_step(const struct arrangement *a, double stage_byt
                                : K(STEP_LEAST) + own * K(LONE_WARPGROUP);
     if (spec->raw) {
         const double split = g->warps_m * (spec->tf32 ? K(RAW_TF32_PER_WARP) : K(RAW_PER_WARP));
-        step.busy = overlap(step.busy, split) + split * K(RAW_EXPOSED);
+        step.busy = overlap(step.busy, split) + split * (g->reads_ahead ? K(RAW_EXPOSED_AHEAD) : K(RAW_EXPOSED));
         step.multiply += g->promotes * g->warps_m * K(RAW_ENERGY); /* only the power limit counts it now */
-        step.latency += spec->tf32 ? K(RAW_TF32_LATENCY) : K(RAW_LATENCY);
+        step.latency += (spec->tf32 ? K(RAW_TF32_LATENCY) : K(RAW_LATENCY)) * (g->reads_ahead ? K(RAW_LATENCY_AHEAD) : 1);
     }
     return step;
 }

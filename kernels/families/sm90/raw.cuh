@@ -7,6 +7,9 @@
 
 static_assert(BANDS == 1 && !PINGPONG, "a warp has 16 rows of every tile");
 
+// Older compilers serialise every wgmma if one's operand is written while another runs.
+constexpr bool AHEAD = READS_AHEAD && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204;
+
 struct RawWarp {
     using YDescriptor = Descriptor<true, LINE_BYTES>;
     // A lane has four words of each slice of k, and a word holds WORD_VALUES floats' worth, over WORD_K of X's k.
@@ -162,17 +165,17 @@ struct RawWarp {
         for (int i = 0; i < SUMS; i++)
             sums[i] = 0;
         Fragments even, odd;
-        if (READS_AHEAD)
+        if (AHEAD)
             even = read(p, tiles, begin, ring);
 #pragma unroll 1
         for (u32 step = begin; step < end; step++) {
-            if (!READS_AHEAD)
+            if (!AHEAD)
                 even = read(p, tiles, step, ring);
             multiply_step(ring, release, even, step == begin, sums, [&] {
-                if (READS_AHEAD && step + 1 < end)
+                if (AHEAD && step + 1 < end)
                     odd = read(p, tiles, step + 1, ring);
             });
-            if (READS_AHEAD && ++step < end)
+            if (AHEAD && ++step < end)
                 multiply_step(ring, release, odd, false, sums, [&] {
                     if (step + 1 < end)
                         even = read(p, tiles, step + 1, ring);

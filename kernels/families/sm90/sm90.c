@@ -44,7 +44,7 @@ static const struct kernel_shape shapes[] = {
     SHAPE(128, 192, 1, 1, RAW | DIRECT | TURNED), SHAPE(128, 128, 1, 1, RAW | DIRECT | TURNED | STREAM_K),
     DOUBLE(128, 128, 1), DOUBLE(128, 96, 1), DOUBLE(128, 64, 1), DOUBLE(64, 128, 1), DOUBLE(64, 64, 1),
     DOUBLE(64, 32, 2), DOUBLE(32, 32, 3), DOUBLE_STREAM_K(128, 128), DOUBLE_STREAM_K(64, 128),
-    DOUBLE_STREAM_K(128, 64), DOUBLE_STREAM_K(128, 96), DOUBLE_STREAM_K(64, 64), DOUBLE_STREAM_K(64, 160), {0}};
+    DOUBLE_STREAM_K(128, 64), DOUBLE_STREAM_K(64, 64), DOUBLE_STREAM_K(64, 160), {0}};
 
 static const struct kernel_shape narrow_shapes[] = {
     BY(64, 8, 1, DIRECT), BY(64, 8, 2, DIRECT), BY(64, 8, 3, DIRECT), BY(128, 8, 2, DIRECT),
@@ -107,6 +107,7 @@ static void sm90_geometry(const struct kernel_spec *spec, struct geometry *g)
     g->chunk_n = g->promotes && sums + spec->tile_n / 2 > 192 ? spec->tile_n / 2 : spec->tile_n;
     while (spec->raw && g->promotes && sums + g->chunk_n / 2 > 160 && g->chunk_n > 64) /* X's parts take registers too */
         g->chunk_n /= 2;
+    if (spec->raw && g->promotes && getenv("CHUNK") && spec->tile_n > 128 && spec->tile_n < 256) g->chunk_n = spec->tile_n == 160 ? 80 : 64; //HACK
     /* Blocks that share an SM have no registers for a whole step of complex operands. */
     g->chunk_k = words == 4 && spec->blocks_per_sm > 1 ? g->tile_k / 2 : g->tile_k;
     g->accumulators = sums + (g->promotes ? g->chunk_n / 2 : 0);
@@ -117,6 +118,8 @@ static void sm90_geometry(const struct kernel_spec *spec, struct geometry *g)
     g->shared_bytes =
         spec->stages * (g->stage_bytes + g->barrier_bytes) + sm90_epilogue_bytes(spec, g) + MAILBOX_BYTES;
     g->deferred_columns = deferred_columns(spec, g);
+    /* A narrower tile waits for memory, and gains nothing. */
+    g->reads_ahead = spec->raw && spec->tile_n > 32 && geometry_registers(g) - g->accumulators >= (spec->tf32 ? 64 : 96);
 }
 
 static const char *why_unbuildable_schedule(const struct kernel_spec *spec)
@@ -216,7 +219,7 @@ static void sm90_define(struct kernel_recipe *recipe, const struct kernel_spec *
     define_number(recipe, "DEFERRED_COLUMNS", g->deferred_columns);
     if (spec->raw) {
         define_word(recipe, "RAW_X", dtype_name(spec->input));
-        define_number(recipe, "READS_AHEAD", (spec->tf32 != !!getenv("AHEAD")) && geometry_registers(g) - g->accumulators >= (spec->tf32 ? 64 : 96));
+        define_number(recipe, "READS_AHEAD", g->reads_ahead);
         sm90_define_x_from_registers(recipe, g->chunk_n);
     }
     if (spec->gathers)
