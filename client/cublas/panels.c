@@ -135,7 +135,8 @@ bool panels_choose(const struct product *p, int64_t bytes, struct panels *panels
 bool panels_may_be_one(const struct product *p, int64_t bytes)
 {
     const double smaller = p->m > p->n ? bytes_for_each_k(p, 0, p->n) : bytes_for_each_k(p, p->m, 0);
-    return rule_is_lopsided(p) && smaller * (double)roundup(p->k, ROW_PADDING) * (double)p->batch <= (double)bytes;
+    return rule_is_lopsided(p) &&
+           smaller * (double)roundup(p->k, ROW_PADDING) * (double)p->batch <= (double)bytes;
 }
 
 /* Takes the next digit of a panel's index. Gives the panel's start, and makes `*size` the panel's. */

@@ -80,8 +80,9 @@ bool rule_is_few_rows(const struct product *p)
 bool rule_is_lopsided(const struct product *p)
 {
     const struct matrix *larger = &p->operands[p->m > p->n ? OPERAND_A : OPERAND_B];
-    return (larger->type == GEMMD_F32 || larger->type == GEMMD_CF32) && p->precision == GEMMD_PRECISION_DEFAULT &&
-           MAX(p->m, p->n) >= 3 * MIN(p->m, p->n) && rule_pitch_alignment(larger) == VECTOR_BYTES;
+    return (larger->type == GEMMD_F32 || larger->type == GEMMD_CF32) &&
+           p->precision == GEMMD_PRECISION_DEFAULT && MAX(p->m, p->n) >= 3 * MIN(p->m, p->n) &&
+           rule_pitch_alignment(larger) == VECTOR_BYTES;
 }
 
 /* gemmd computes one triangle of a matrix times its own transpose, and cuBLAS's gemm computes both. The races
@@ -118,6 +119,7 @@ bool rule_wins(const struct product *p, enum gpu_kind gpu)
     if (p->precision == GEMMD_PRECISION_TF32)
         return !is_aligned(p) && repays_copy(p, 256, k_min);
     if (type == GEMMD_F32 || type == GEMMD_CF32)
-        return rule_is_few_rows(p) || repays_copy(p, rule_is_lopsided(p) ? 32 : 160, 256) || repays_copy(p, 512, 96);
+        return rule_is_few_rows(p) || repays_copy(p, rule_is_lopsided(p) ? 32 : 160, 256) ||
+               repays_copy(p, 512, 96);
     return false;
 }

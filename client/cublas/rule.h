@@ -16,7 +16,8 @@ enum gpu_kind rule_gpu_kind(int cc, int sm_count);
 bool rule_wins(const struct product *product, enum gpu_kind gpu);
 /* Whether f64 gains from s8 products. The others ask for native f64, which needs no planes. */
 bool rule_goes_via_s8(const struct product *product, enum gpu_kind gpu);
-/* f32 or cf32 in which one of A and B is aligned and has several times the other's rows, so that plans split it in registers. */
+/* f32 or cf32 in which one of A and B is aligned and has several times the other's rows, so that plans split
+ * it in registers. */
 bool rule_is_lopsided(const struct product *product);
 /* f32 with 2 to 32 rows or columns against a large matrix, which plans multiply without copying it. */
 bool rule_is_few_rows(const struct product *product);

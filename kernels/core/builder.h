@@ -31,7 +31,8 @@ struct builder {
     bool static_schedule;                    /* as in struct preference */
     struct location operands[OPERAND_COUNT]; /* at first the caller's own */
     bool sums_only; /* D gets each slice's sums, packed, with no alpha and no epilogue */
-    /* If set, simt only mends a split product, which has the same steps and slices. A raw kernel adds to them. */
+    /* If set, simt only mends a split product, which has the same steps and slices. A raw kernel adds to
+     * them. */
     const struct split_marks *marks;
     const struct rejections *rejections;
     struct location group_table;     /* of a grouped product */

@@ -63,7 +63,8 @@ static inline double overlap(double a, double b)
 
 static inline double input_bytes(const struct input *input)
 {
-    return (double)(input->side.batches * input->rows) * (double)input->k * input->parts * dtype_bytes(input->stored);
+    return (double)(input->side.batches * input->rows) * (double)input->k * input->parts *
+           dtype_bytes(input->stored);
 }
 
 static inline double result_count(const struct arrangement *a)

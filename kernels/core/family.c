@@ -162,7 +162,8 @@ const char *spec_why_unbuildable(const struct kernel_spec *spec)
                              (spec->split > 1) * OPTION_SPLIT_K | spec->stream_k * OPTION_STREAM_K |
                              spec->pingpong * OPTION_PINGPONG | spec->direct * OPTION_DIRECT |
                              spec->widens * OPTION_WIDEN | (spec->grouping != 0) * OPTION_GROUPED |
-                             (spec->gate != 0) * OPTION_GATE | spec->gathers * OPTION_GATHER | spec->raw * OPTION_RAW;
+                             (spec->gate != 0) * OPTION_GATE | spec->gathers * OPTION_GATHER |
+                             spec->raw * OPTION_RAW;
     if (options & ~family->options)
         return "this family has no such option";
     if (spec->triangle && !(spec_multiplies(spec) && has_square_tiles(spec)))

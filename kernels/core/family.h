@@ -95,7 +95,7 @@ struct geometry {
     int accumulators;               /* 32-bit registers a thread, those for promotion included */
     int chunk_n, chunk_k;           /* the columns and the k of one MMA instruction, where those vary */
     bool promotes;                  /* sums move from the tensor cores to f32 adds after every step */
-    bool reads_ahead; /* a raw kernel has registers for two steps of X */
+    bool reads_ahead;               /* a raw kernel has registers for two steps of X */
     bool moves_registers;           /* a producer warpgroup gives its registers away, by setmaxnreg */
     int staging_bytes;              /* of shared memory that each warp's results pass through */
     int strip_bytes;                /* the width of a TMA store; 0 if the tile allows none */

@@ -6,8 +6,8 @@
 
 static void append_options(const struct kernel_spec *spec, char name[KERNEL_NAME_MAX])
 {
-    name_append(name, "%s%s%s%s%s", spec->swapped ? "_swap" : "", spec->widens ? "_widen" : "", spec->raw ? "_raw" : "",
-                spec->direct ? "_direct" : "", spec->pingpong ? "_pingpong" : "");
+    name_append(name, "%s%s%s%s%s", spec->swapped ? "_swap" : "", spec->widens ? "_widen" : "",
+                spec->raw ? "_raw" : "", spec->direct ? "_direct" : "", spec->pingpong ? "_pingpong" : "");
     if (spec->blocks_per_sm != 1)
         name_append(name, "_by%d", spec->blocks_per_sm);
     if (spec->split != 1)

@@ -165,7 +165,12 @@ int max_blocks_for(const struct gpu *gpu, int max_sms)
 static struct input stored_input(const struct arrangement *a, enum operand_id id)
 {
     const struct geometry *g = &a->geometry;
-    struct input input = {.side = side_of(a->problem, id), .form = g->form, .stored = g->stored, .parts = g->parts, .tile_k = g->tile_k, .k = a->k};
+    struct input input = {.side = side_of(a->problem, id),
+                          .form = g->form,
+                          .stored = g->stored,
+                          .parts = g->parts,
+                          .tile_k = g->tile_k,
+                          .k = a->k};
     if (a->spec.raw && (id == OPERAND_B) == a->spec.swapped) {
         input.form = FORM_COPY;
         input.stored = a->spec.input;
@@ -195,7 +200,8 @@ static struct input input_of(const struct arrangement *a, enum operand_id id, bo
     input.repacked = !usable && a->spec.family->options & OPTION_LAYOUTS && !a->spec.family->any_strides;
     input.lines = k_major ? input.rows : input.k;
     /* Lines that start on L2's own 128 bytes load faster. */
-    input.pitch = input.repacked || lines == 1 ? round_up(length * size, length * size >= 512 ? 128 : 32) : pitch;
+    input.pitch =
+        input.repacked || lines == 1 ? round_up(length * size, length * size >= 512 ? 128 : 32) : pitch;
     return input;
 }
 

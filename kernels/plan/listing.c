@@ -113,7 +113,7 @@ static const char *const sample[] = {
     "sm90_tf32_rc_f32_128x80x32_1x1_s7_c_f32",
     "sm90_f32_rc_f32_128x128x32_1x1_s4_stream_k",
     "sm90_cf32_rc_cf32_64x64x32_1x1_s4_by2_c_cf32_bias_cf32",
-    "sm90_f32_rc_f32_128x192x32_2x1_s3_raw_c_f32",
+    "sm90_f32_rc_f32_128x160x32_2x1_s4_raw_c_f32",
     "sm90_f32_cc_f32_128x128x32_1x2_s4_raw_stream_k_bias_f32",
     "sm90_f32_rr_f32_64x32x32_1x1_s6_swap_raw_direct_by2_split_k2",
     "sm90_cf32_rc_cf32_192x96x32_1x1_s4_raw",

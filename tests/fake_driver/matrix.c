@@ -39,7 +39,8 @@ CUresult matrix_of_map(const struct run *run, const char *name, const struct enc
 {
     struct decoded_map map;
     CHECK(tensor_map_decode(encoded, &map));
-    const int reals = dtype_is_complex(type) && (int)map.strides[0] < dtype_bytes(type) ? 2 : 1; /* as pairs */
+    const int reals =
+        dtype_is_complex(type) && (int)map.strides[0] < dtype_bytes(type) ? 2 : 1; /* as pairs */
     ASSUME(run, map.rank == 3 && (int)map.strides[0] * reals == dtype_bytes(type) && map.box[2] == 1);
     map.extents[0] /= reals;
     map.strides[0] *= reals;

@@ -25,7 +25,7 @@ struct product {
     int64_t tile_rows, tile_columns, step_k;
     bool triangle;
     const int *x_witnesses, *y_witnesses; /* if it mends a split product */
-    int *raw_witnesses; /* if it splits X itself */
+    int *raw_witnesses;                   /* if it splits X itself */
     char *flags;
 };
 
@@ -58,7 +58,8 @@ static void load(struct block *block, const struct matrix *matrix, int64_t batch
 }
 
 /* As reals, which are NaN where they are unfit to split. */
-static void load_raw(struct block *block, const struct product *p, const struct work *work, struct range rows, struct range k)
+static void load_raw(struct block *block, const struct product *p, const struct work *work, struct range rows,
+                     struct range k)
 {
     const unsigned batch = work->batch * p->params.x_batch_step, slices = p->params.schedule.slices;
     const int pair = p->geometry.expansion;
@@ -66,11 +67,13 @@ static void load_raw(struct block *block, const struct product *p, const struct 
         for (int i = 0; i < k.count; i++) {
             const int64_t column = (k.first + i) / pair;
             const double complex whole = matrix_get(&p->x, batch, rows.first + row, column);
-            const double value = (k.first + i) % pair ? cimag(p->params.x_conjugate ? conj(whole) : whole) : creal(whole);
+            const double value =
+                (k.first + i) % pair ? cimag(p->params.x_conjugate ? conj(whole) : whole) : creal(whole);
             block->real[i][row] = is_fit_to_split(value) ? value : NAN;
             if (is_fit_to_split(value))
                 continue;
-            p->raw_witnesses[split_witness(batch, slices, work->output % slices, p->params.x_rows, (int)(rows.first + row))] = (int)column;
+            p->raw_witnesses[split_witness(batch, slices, work->output % slices, p->params.x_rows,
+                                           (int)(rows.first + row))] = (int)column;
             p->flags[0] = true;
         }
 }
@@ -272,7 +275,8 @@ static CUresult bind_sm90(const struct run *run, const struct sm90_params *param
     if (spec->weights) {
         CHECK(bind_quantized(run, params, batches, p));
     } else {
-        CHECK(matrix_of_map(run, "X", &params->x.whole, spec->raw ? spec->input : p->geometry.stored, spec->x_k_major, &p->x));
+        CHECK(matrix_of_map(run, "X", &params->x.whole, spec->raw ? spec->input : p->geometry.stored,
+                            spec->x_k_major, &p->x));
         CHECK(matrix_of_map(run, "Y", &params->y.whole, p->geometry.stored, spec->y_k_major, &p->y));
     }
     if (spec->raw && !spec->tf32) {

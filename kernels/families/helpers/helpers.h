@@ -23,6 +23,7 @@ static inline bool repack_takes(const struct input *input, enum form form)
     return input->repacked && input->form == form;
 }
 
-/* Rewrites the inputs that it takes to the workspace, and points the builder's operands there. Only a split leaves marks. */
+/* Rewrites the inputs that it takes to the workspace, and points the builder's operands there. Only a split
+ * leaves marks. */
 struct split_marks repack_add_launch(struct builder *builder, const struct arrangement *a, enum form form);
 double repack_microseconds(const struct arrangement *a, enum form form);

@@ -5,16 +5,16 @@ COST(STEP_LEAST, 197.3);           /* clocks from a full barrier to the end of e
 COST(LONE_WARPGROUP, 0.3525);      /* share of a warpgroup's own multiplies that adds to that */
 COST(PROMOTION, 0.003469);         /* share more tensor-core time, where each step starts from zero */
 COST(PROMOTION_LATENCY, 84.91);    /* clocks to wait for 64 columns of a step and add them in f32 */
-COST(RAW_LATENCY, 609.5); /* clocks for a warp to read and split its rows of a raw X */
-COST(RAW_PER_WARP, 67.1); /* clocks of the SM's issue slots that this takes */
-COST(RAW_TF32_LATENCY, 70.57); /* those two for tf32, which is only read */
-COST(RAW_TF32_PER_WARP, 19.97); /* clocks */
-COST(RAW_ENERGY, 15.06); /* tensor-core clocks that draw as much energy as a warp's split */
-COST(RAW_MICROSECONDS, 3); /* to start: the first step must arrive and be split before any multiply */
-COST(RAW_SHARED, 1.69); /* ratio of a raw X's reads from shared memory to its size */
-COST(RAW_EXPOSED, 0.2383); /* share of a split that no other warpgroup's multiplies overlap */
-COST(RAW_EXPOSED_AHEAD, 0.1); /* the same, where a warp reads a step ahead */
-COST(RAW_LATENCY_AHEAD, 0.5); /* share of the latency that is then left */
+COST(RAW_LATENCY, 537.5);          /* clocks for a warp to read and split its rows of a raw X */
+COST(RAW_PER_WARP, 32.47);         /* clocks of the SM's issue slots that this takes */
+COST(RAW_TF32_LATENCY, 75.4);      /* clocks to read its rows of tf32, which are not split */
+COST(RAW_TF32_PER_WARP, 18.6);     /* clocks of issue slots that this takes */
+COST(RAW_ENERGY, 14.94);           /* tensor-core clocks that draw as much energy as a warp's split */
+COST(RAW_MICROSECONDS, 2.595);     /* to start: the first step must arrive and be split before any multiply */
+COST(RAW_SHARED, 1.158);           /* ratio of a raw X's reads from shared memory to its size */
+COST(RAW_EXPOSED, 0.9214);         /* share of a split that no other warpgroup's multiplies overlap */
+COST(RAW_EXPOSED_AHEAD, 0.05208);  /* the same, where a warp reads a step ahead */
+COST(RAW_PER_BOX, 142.3);          /* clocks for the producer to issue a box of an X that is not k-major */
 COST(STRIPS_PER_KIB, 29.63);       /* clocks: results go by stmatrix and TMA */
 COST(EXTRA_STRIP_PER_KIB, 4.492);  /* clocks for each further TMA store that a 128-byte line takes */
 COST(ROWS, 1160);                  /* clocks for a tile stored row by row, where D takes no tensor map */
@@ -63,7 +63,8 @@ static struct step_cost wgmma_step(const struct arrangement *a, double stage_byt
     const struct geometry *g = &a->geometry;
     const double instructions = spec->tile_m / 64.0 * (g->parts > 1 ? 12 : 4) * spec->tile_n / g->chunk_n;
     struct step_cost step = {.multiply = instructions * g->chunk_n / 2,
-                             .shared_bytes = stage_bytes + instructions * 32 * (64 * !spec->raw + g->chunk_n)};
+                             .shared_bytes =
+                                 stage_bytes + instructions * 32 * (64 * !spec->raw + g->chunk_n)};
     if (spec->raw)
         step.shared_bytes += spec->tile_m * LINE_BYTES * K(RAW_SHARED);
     step.busy = overlap(step.multiply * (1 + g->promotes * K(PROMOTION)),
@@ -71,13 +72,20 @@ static struct step_cost wgmma_step(const struct arrangement *a, double stage_byt
     const double own = step.busy * 4 / g->warps_m; /* one warpgroup's */
     step.latency = g->promotes ? own + K(PROMOTION_LATENCY) * (1 + spec->tile_n / 64.0)
                                : K(STEP_LEAST) + own * K(LONE_WARPGROUP);
-    if (spec->raw) {
-        const double split = g->warps_m * (spec->tf32 ? K(RAW_TF32_PER_WARP) : K(RAW_PER_WARP));
-        step.busy = overlap(step.busy, split) + split * (g->reads_ahead ? K(RAW_EXPOSED_AHEAD) : K(RAW_EXPOSED));
-        step.multiply += g->promotes * g->warps_m * K(RAW_ENERGY); /* only the power limit counts it now */
-        step.latency += (spec->tf32 ? K(RAW_TF32_LATENCY) : K(RAW_LATENCY)) * (g->reads_ahead ? K(RAW_LATENCY_AHEAD) : 1);
-    }
     return step;
+}
+
+static void add_raw(const struct arrangement *a, struct step_cost *step)
+{
+    const struct geometry *g = &a->geometry;
+    const double split = g->warps_m * (a->spec.tf32 ? K(RAW_TF32_PER_WARP) : K(RAW_PER_WARP));
+    const int boxes = a->x.k_major ? 1 : a->spec.tile_m / a->x.tile_k;
+    step->busy =
+        overlap(step->busy, split) + split * (g->reads_ahead ? K(RAW_EXPOSED_AHEAD) : K(RAW_EXPOSED));
+    step->latency = overlap(step->latency + (a->spec.tf32 ? K(RAW_TF32_LATENCY) : K(RAW_LATENCY)),
+                            boxes * K(RAW_PER_BOX));
+    step->multiply +=
+        g->promotes * g->warps_m * K(RAW_ENERGY); /* from here, only the power limit counts it */
 }
 
 static double gather_clocks(const struct arrangement *a, const struct block_work *work)
@@ -151,6 +159,8 @@ void sm90_cost(const struct arrangement *a, struct block_work *work)
 {
     const bool wgmma = dtype_bytes(a->geometry.stored) <= 4;
     work->step = wgmma ? wgmma_step(a, work->x.bytes + work->y.bytes) : cost_mma_step(a, work, 1);
+    if (a->spec.raw)
+        add_raw(a, &work->step);
     if (!wgmma)
         add_doubles(a, work);
     if (dtype_bytes(a->spec.input) <= 2) {

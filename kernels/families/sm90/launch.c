@@ -73,8 +73,7 @@ static void map_input(struct builder *builder, const struct arrangement *a, cons
     }
     const int tile_rows = input == &a->x ? a->spec.tile_m : a->spec.tile_n;
     const int sharers = input == &a->x ? a->spec.cluster_n : a->spec.cluster_m;
-    sm90_map_lines(builder, a, input, view, (input->k_major ? tile_rows : input->tile_k) / sharers,
-                   maps);
+    sm90_map_lines(builder, a, input, view, (input->k_major ? tile_rows : input->tile_k) / sharers, maps);
 }
 
 static void map_out(struct builder *builder, const struct arrangement *a, struct sm90_params *params)

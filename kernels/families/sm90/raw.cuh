@@ -1,19 +1,20 @@
-// The steps of a `raw` kernel. X lies in a stage as the caller has it, in either layout, and each warp reads its
-// 16 rows into the registers from which wgmma takes them. f32 and cf32 are split on the way, into the parts that
-// the repack would have written, and their unfit values are marked as split.h says.
+// The steps of a `raw` kernel. X lies in a stage as the caller has it, in either layout, and each warp reads
+// its 16 rows into the registers from which wgmma takes them. f32 and cf32 are split on the way, into the
+// parts that the repack would have written, and their unfit values are marked as split.h says.
 #pragma once
 #include "kernels/families/sm90/results.cuh"
 #include "kernels/families/sm90/wgmma.cuh"
 
-static_assert(BANDS == 1 && !PINGPONG, "a warp has 16 rows of every tile");
+static_assert(BANDS == 1 && !PINGPONG && CHUNK_N == TILE_N, "a warp has 16 whole rows of every tile");
 
 // Older compilers serialise every wgmma if one's operand is written while another runs.
 constexpr bool AHEAD = READS_AHEAD && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204;
 
 struct RawWarp {
-    using YDescriptor = Descriptor<true, LINE_BYTES>;
-    // A lane has four words of each slice of k, and a word holds WORD_VALUES floats' worth, over WORD_K of X's k.
-    static constexpr int SLICES = LINE_BYTES / 32, WORD_VALUES = 4 / sizeof(STORED), VALUES = 4 * SLICES * WORD_VALUES;
+    // A lane has four words of each slice of k, and a word holds WORD_VALUES floats' worth, over WORD_K of
+    // X's k.
+    static constexpr int SLICES = LINE_BYTES / 32, WORD_VALUES = 4 / sizeof(STORED),
+                         VALUES = 4 * SLICES * WORD_VALUES;
     static constexpr int WORD_K = 4 * WORD_VALUES / sizeof(X_STORED);
     struct Fragments {
         u32 words[PARTS][SLICES][4];
@@ -74,8 +75,10 @@ struct RawWarp {
             const int of_x = tiles.row() + row + 8 * half;
             if (unfit[half] < 0 || of_x >= p.gemm.x_rows)
                 continue;
-            const s64 witness = split_witness(batch * p.gemm.x_batch_step, slices, tiles.now.output - batch * slices, p.gemm.x_rows, of_x);
-            global(reinterpret_cast<u32 *>(p.x_witnesses) + witness) = step * X_TILE_K + threadIdx.x % 4 * WORD_K + unfit[half];
+            const s64 witness = split_witness(batch * p.gemm.x_batch_step, slices,
+                                              tiles.now.output - batch * slices, p.gemm.x_rows, of_x);
+            global(reinterpret_cast<u32 *>(p.x_witnesses) + witness) =
+                step * X_TILE_K + threadIdx.x % 4 * WORD_K + unfit[half];
             global(reinterpret_cast<u8 *>(p.flags) + blockIdx.x % SPLIT_FLAGS) = true;
         }
     }
@@ -110,11 +113,22 @@ struct RawWarp {
         return x;
     }
 
-    // In the order of consumer_wgmma.cuh, and so with its bits.
-    INLINE void start_products(f32 (&sums)[CHUNK_N / 2], Fragments &x, YDescriptor y, int chunk, bool adds)
+    // Multiplies one step in the order of consumer_wgmma.cuh, and so with its bits. `meanwhile` runs beside
+    // the wgmmas.
+    template <class Meanwhile>
+    INLINE void multiply_step(Ring &ring, Releaser release, Fragments &x, bool first, f32 (&sums)[SUMS],
+                              Meanwhile meanwhile)
     {
         constexpr int PRODUCTS = PARTS * (PARTS + 1) / 2;
-        pin(sums);
+#if PROMOTES
+        f32 fresh[SUMS];
+#else
+        auto &fresh = sums;
+#endif
+        const Descriptor<true, LINE_BYTES> y(ring.memory() + Y_START);
+        const u32 empty = ring.empty();
+        ring.advance();
+        pin(fresh);
 #pragma unroll
         for (int i = 0; i < PARTS * SLICES; i++)
             pin(x.words[i / SLICES][i % SLICES]);
@@ -123,42 +137,24 @@ struct RawWarp {
         for (int product = PRODUCTS - 1; product >= 0; product--)
 #pragma unroll
             for (int slice = 0; slice < SLICES; slice++)
-                wgmma_from_registers(sums, x.words[x_part(product)][slice],
-                                     y.at(y_part(product) * Y_BYTES + chunk * CHUNK_N * LINE_BYTES, slice),
-                                     adds || product < PRODUCTS - 1 || slice);
+                wgmma_from_registers(fresh, x.words[x_part(product)][slice],
+                                     y.at(y_part(product) * Y_BYTES, slice),
+                                     (!PROMOTES && !first) || product < PRODUCTS - 1 || slice);
         wgmma_commit();
+        meanwhile();
+        wgmma_wait<0>();
+        pin(fresh);
+        release(empty);
+#pragma unroll
+        for (int i = 0; PROMOTES && i < SUMS; i++)
+            sums[i] = promoted(sums[i], fresh[i]);
     }
 
-    // Multiplies one step, and does `meanwhile` while the last wgmmas run.
-    template <class Meanwhile> INLINE void multiply_step(Ring &ring, Releaser release, Fragments &x, bool first, f32 (&sums)[SUMS], Meanwhile meanwhile)
-    {
-        constexpr int CHUNKS = TILE_N / CHUNK_N;
-#if PROMOTES
-        f32 fresh[CHUNK_N / 2];
-#else
-        auto &fresh = sums;
-#endif
-        const YDescriptor y(ring.memory() + Y_START);
-        const u32 empty = ring.empty();
-        ring.advance();
-#pragma unroll
-        for (int chunk = 0; chunk < CHUNKS; chunk++) {
-            start_products(fresh, x, y, chunk, !PROMOTES && !first);
-            if (chunk == CHUNKS - 1)
-                meanwhile();
-            wgmma_wait<0>();
-            pin(fresh);
-            if (chunk == CHUNKS - 1)
-                release(empty);
-#pragma unroll
-            for (int i = 0; PROMOTES && i < CHUNK_N / 2; i++)
-                sums[chunk * CHUNK_N / 2 + i] = promoted(sums[chunk * CHUNK_N / 2 + i], fresh[i]);
-        }
-    }
-
-    // With READS_AHEAD, a warp reads the next step while its own multiplies run, and not only the other warpgroup's.
-    // Two sets of registers then take turns: given a copy, ptxas would use one, and overwrite it while wgmma reads it.
-    METHOD void accumulate(const sm90_params &p, const Tiles &tiles, Ring &ring, Releaser release, f32 (&sums)[SUMS]) const
+    // With AHEAD, a warp reads the next step while its own multiplies run, and not only the other
+    // warpgroup's. Two sets of registers then take turns: given a copy, ptxas would use one, and overwrite it
+    // while wgmma reads it.
+    METHOD void accumulate(const sm90_params &p, const Tiles &tiles, Ring &ring, Releaser release,
+                           f32 (&sums)[SUMS]) const
     {
         const u32 begin = tiles.now.step_begin, end = tiles.now.step_end;
 #pragma unroll

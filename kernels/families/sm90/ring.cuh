@@ -18,7 +18,8 @@ constexpr int X_BYTES = TILE_M * X_LINE_BYTES, Y_BYTES = TILE_N * LINE_BYTES;
 constexpr int Y_START = X_PARTS * X_BYTES, STAGE_BYTES = Y_START + PARTS * Y_BYTES;
 constexpr int PEERS = CLUSTER_M + CLUSTER_N - 1; // blocks that feed this one, itself included
 constexpr int TEAMS = PINGPONG ? 2 : 1, TEAM_WARPS = WARPS_M * WARPS_N, MATH_WARPS = TEAMS * TEAM_WARPS;
-static_assert(STAGE_BYTES % (8 * X_LINE_BYTES) == 0 && Y_START % (8 * LINE_BYTES) == 0 && Y_BYTES % (8 * LINE_BYTES) == 0,
+static_assert(STAGE_BYTES % (8 * X_LINE_BYTES) == 0 && Y_START % (8 * LINE_BYTES) == 0 &&
+                  Y_BYTES % (8 * LINE_BYTES) == 0,
               "tiles are whole swizzle atoms");
 
 struct Ring {

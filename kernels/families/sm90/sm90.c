@@ -1,16 +1,22 @@
 /* Hopper: persistent blocks, in which one thread feeds a ring of stages by TMA and warpgroups multiply by
  * wgmma. This file has the shapes, and what follows from a spec: threads, registers, shared memory and
  * defines. */
-#include <stdlib.h>
 #include "kernels/families/sm90/parts.h"
 
-enum { STREAM_K = OPTION_STREAM_K, PINGPONG = OPTION_PINGPONG, DIRECT = OPTION_DIRECT, RAW = OPTION_RAW, TURNED = OPTION_TURNED };
+enum {
+    STREAM_K = OPTION_STREAM_K,
+    PINGPONG = OPTION_PINGPONG,
+    DIRECT = OPTION_DIRECT,
+    RAW = OPTION_RAW,
+    TURNED = OPTION_TURNED
+};
 
 /* clang-format off */
 #define SHAPE(m, n, cluster_m, cluster_n, options) {m, n, cluster_m, cluster_n, 1, 1, options, false, 0, 0}
 #define BY(m, n, blocks, options) {m, n, 1, 1, 1, blocks, options, false, 0, 0}
 #define SPLIT_K(m, n, split, blocks) {m, n, 1, 1, split, blocks, DIRECT, false, 0, 0}
-#define RAW_SPLIT_K(m, n, split, blocks, options) {m, n, 1, 1, split, blocks, RAW | DIRECT | (options), false, 0, 0}
+#define RAW_SPLIT_K(m, n, split, blocks) {m, n, 1, 1, split, blocks, RAW | DIRECT, false, 0, 0}
+#define RAW_TURNED(n, cluster_m, options) SHAPE(128, n, cluster_m, 1, RAW | DIRECT | TURNED | (options))
 #define FITTED(m, split, options) {m, 0, 1, 1, split, 1, DIRECT | (options), false, 0, 0}
 #define DOUBLE(m, n, blocks) {m, n, 1, 1, 1, blocks, DIRECT, true, 0, 0}
 #define DOUBLE_STREAM_K(m, n) {m, n, 1, 1, 1, 1, DIRECT | STREAM_K, true, 0, 0}
@@ -34,14 +40,13 @@ static const struct kernel_shape shapes[] = {
     SPLIT_K(64, 64, 2, 1), SPLIT_K(64, 64, 4, 1), SPLIT_K(64, 64, 8, 1), SPLIT_K(128, 64, 2, 1),
     SPLIT_K(128, 64, 4, 1),
     FITTED(64, 1, 0), FITTED(64, 2, 0), FITTED(128, 1, 0), FITTED(128, 2, 0), FITTED(192, 1, TURNED),
-    SHAPE(128, 256, 2, 1, RAW), SHAPE(128, 192, 2, 1, RAW), SHAPE(128, 192, 1, 1, RAW), SHAPE(128, 160, 1, 1, RAW),
-    SHAPE(128, 128, 2, 1, RAW), SHAPE(128, 128, 1, 1, RAW), SHAPE(128, 96, 1, 1, RAW), SHAPE(128, 64, 1, 1, RAW),
-    SHAPE(192, 96, 1, 1, RAW), SHAPE(64, 128, 1, 1, RAW), BY(64, 64, 2, RAW),
-    SHAPE(128, 128, 2, 1, RAW | STREAM_K), SHAPE(128, 128, 1, 1, RAW | STREAM_K),
-    RAW_SPLIT_K(128, 128, 2, 1, 0), RAW_SPLIT_K(128, 64, 2, 1, 0), RAW_SPLIT_K(64, 128, 2, 1, 0),
-    SHAPE(128, 128, 2, 1, RAW | DIRECT | TURNED), SHAPE(128, 128, 1, 1, RAW | DIRECT | TURNED),
-    SHAPE(128, 96, 1, 1, RAW | DIRECT | TURNED), SHAPE(128, 160, 1, 1, RAW | DIRECT | TURNED),
-    SHAPE(128, 192, 1, 1, RAW | DIRECT | TURNED), SHAPE(128, 128, 1, 1, RAW | DIRECT | TURNED | STREAM_K),
+    SHAPE(128, 256, 2, 1, RAW), SHAPE(128, 192, 2, 1, RAW), SHAPE(128, 192, 1, 1, RAW),
+    SHAPE(128, 160, 1, 1, RAW), SHAPE(128, 128, 2, 1, RAW), SHAPE(128, 128, 1, 1, RAW),
+    SHAPE(128, 96, 1, 1, RAW), SHAPE(128, 64, 1, 1, RAW), SHAPE(192, 96, 1, 1, RAW),
+    SHAPE(64, 128, 1, 1, RAW), BY(64, 64, 2, RAW), SHAPE(128, 128, 1, 1, RAW | STREAM_K),
+    RAW_SPLIT_K(128, 64, 2, 1),
+    RAW_TURNED(192, 1, 0), RAW_TURNED(160, 1, 0), RAW_TURNED(128, 2, 0), RAW_TURNED(96, 1, 0),
+    RAW_TURNED(128, 1, STREAM_K),
     DOUBLE(128, 128, 1), DOUBLE(128, 96, 1), DOUBLE(128, 64, 1), DOUBLE(64, 128, 1), DOUBLE(64, 64, 1),
     DOUBLE(64, 32, 2), DOUBLE(32, 32, 3), DOUBLE_STREAM_K(128, 128), DOUBLE_STREAM_K(64, 128),
     DOUBLE_STREAM_K(128, 64), DOUBLE_STREAM_K(64, 64), DOUBLE_STREAM_K(64, 160), {0}};
@@ -50,13 +55,14 @@ static const struct kernel_shape narrow_shapes[] = {
     BY(64, 8, 1, DIRECT), BY(64, 8, 2, DIRECT), BY(64, 8, 3, DIRECT), BY(128, 8, 2, DIRECT),
     SPLIT_K(64, 8, 2, 1), SPLIT_K(64, 8, 2, 2), SPLIT_K(64, 8, 4, 2), SPLIT_K(64, 8, 8, 2),
     BY(128, 16, 1, RAW | DIRECT), BY(128, 16, 2, RAW | DIRECT), BY(64, 16, 2, RAW | DIRECT),
-    RAW_SPLIT_K(64, 16, 2, 1, 0), RAW_SPLIT_K(64, 16, 4, 2, 0), RAW_SPLIT_K(128, 16, 2, 1, 0), {0}};
+    RAW_SPLIT_K(64, 16, 4, 2), RAW_SPLIT_K(128, 16, 2, 1), {0}};
 /* clang-format on */
 
 /* wgmma itself reads a tf32 X whose k is contiguous. */
 static bool sm90_suits(const struct kernel_spec *spec, const struct problem *problem)
 {
-    return !(spec->raw && spec->tf32 && side_of(problem, spec->swapped ? OPERAND_B : OPERAND_A).k_stride == 1);
+    return !(spec->raw && spec->tf32 &&
+             side_of(problem, spec->swapped ? OPERAND_B : OPERAND_A).k_stride == 1);
 }
 
 static int sm90_epilogue_bytes(const struct kernel_spec *spec, struct geometry *g)
@@ -79,7 +85,8 @@ static int sm90_epilogue_bytes(const struct kernel_spec *spec, struct geometry *
 /* Other tiles hide their epilogue in other ways, or have no registers to spare. */
 static int deferred_columns(const struct kernel_spec *spec, const struct geometry *g)
 {
-    const bool has_room = g->moves_registers && g->warps_m == 8 && !g->promotes && !spec->raw && g->accumulators <= 128;
+    const bool has_room =
+        g->moves_registers && g->warps_m == 8 && !g->promotes && !spec->raw && g->accumulators <= 128;
     const int size = dtype_bytes(spec->output);
     const bool needs_erfc = size == 4 && spec->activation == GEMMD_GELU;
     if (!has_room || !g->strip_bytes || size < 2 || needs_erfc || spec->gate)
@@ -105,21 +112,20 @@ static void sm90_geometry(const struct kernel_spec *spec, struct geometry *g)
     const int math_warps = g->warps_m * g->warps_n * (spec->pingpong ? 2 : 1);
     const int sums = spec->tile_m * spec->tile_n * words / (32 * g->warps_m * g->warps_n);
     g->chunk_n = g->promotes && sums + spec->tile_n / 2 > 192 ? spec->tile_n / 2 : spec->tile_n;
-    while (spec->raw && g->promotes && sums + g->chunk_n / 2 > 160 && g->chunk_n > 64) /* X's parts take registers too */
-        g->chunk_n /= 2;
-    if (spec->raw && g->promotes && getenv("CHUNK") && spec->tile_n > 128 && spec->tile_n < 256) g->chunk_n = spec->tile_n == 160 ? 80 : 64; //HACK
     /* Blocks that share an SM have no registers for a whole step of complex operands. */
     g->chunk_k = words == 4 && spec->blocks_per_sm > 1 ? g->tile_k / 2 : g->tile_k;
     g->accumulators = sums + (g->promotes ? g->chunk_n / 2 : 0);
     g->moves_registers = math_warps > 4 && spec->blocks_per_sm == 1 && g->accumulators * words > 64;
     g->threads = 32 * math_warps + (g->moves_registers || sm90_gather_warps(spec) ? 128 : 32);
-    g->stage_bytes = spec->tile_m * (spec->raw ? LINE_BYTES : g->parts * line_bytes) + spec->tile_n * g->parts * line_bytes;
+    g->stage_bytes = spec->tile_m * (spec->raw ? LINE_BYTES : g->parts * line_bytes) +
+                     spec->tile_n * g->parts * line_bytes;
     g->barrier_bytes = 16;
     g->shared_bytes =
         spec->stages * (g->stage_bytes + g->barrier_bytes) + sm90_epilogue_bytes(spec, g) + MAILBOX_BYTES;
     g->deferred_columns = deferred_columns(spec, g);
     /* A narrower tile waits for memory, and gains nothing. */
-    g->reads_ahead = spec->raw && spec->tile_n > 32 && geometry_registers(g) - g->accumulators >= (spec->tf32 ? 64 : 96);
+    g->reads_ahead =
+        spec->raw && spec->tile_n > 32 && geometry_registers(g) - g->accumulators >= (spec->tf32 ? 64 : 96);
 }
 
 static const char *why_unbuildable_schedule(const struct kernel_spec *spec)
@@ -161,8 +167,11 @@ static const char *why_unbuildable_raw(const struct kernel_spec *spec, const str
 {
     if ((g->parts != SPLIT_PARTS && !spec->tf32) || spec->triangle)
         return "only tf32, and f32 and cf32 in three parts, are read raw, and not for a triangle";
+    if (g->chunk_n < spec->tile_n)
+        return "the tile needs more registers than a thread has";
     return spec->pingpong || spec->tile_m > 192 || spec->tile_n % 16 || spec->cluster_n > 2
-               ? "a raw tile has up to 192 rows, columns in steps of 16, no ping-pong, and at most two blocks that share X"
+               ? "a raw tile has up to 192 rows, columns in steps of 16, no ping-pong, and at most two "
+                 "blocks that share X"
                : NULL;
 }
 
@@ -226,23 +235,23 @@ static void sm90_define(struct kernel_recipe *recipe, const struct kernel_spec *
         define_number(recipe, "GATHER_WARPS", sm90_gather_warps(spec));
 }
 
-const struct family sm90_family = {.name = "sm90",
-                                   .source = "kernels/families/sm90/sm90.cu",
-                                   .parameter_bytes = sizeof(struct sm90_params),
-                                   .options = OPTION_GROUPED | OPTION_GATE | OPTION_GATHER | OPTION_EPILOGUE |
-                                              OPTION_LAYOUTS | OPTION_TF32 | OPTION_SPLIT_F32 |
-                                              OPTION_VIA_S8 | OPTION_STAGES | OPTION_BLOCKS_PER_SM |
-                                              OPTION_CLUSTER | OPTION_SPLIT_K | STREAM_K | PINGPONG | DIRECT | RAW,
-                                   .geometry = sm90_geometry,
-                                   .why_unbuildable = sm90_why_unbuildable,
-                                   .define = sm90_define,
-                                   .tensor_cores = true,
-                                   .alignment = 16,
-                                   .shapes = shapes,
-                                   .narrow_shapes = narrow_shapes,
-                                   .suits = sm90_suits,
-.least_stages = 3,
-                                   .useful_stages = SPEC_STAGES_MAX,
-                                   .arrange = sm90_arrange,
-                                   .add_launch = sm90_add_launch,
-                                   .cost = sm90_cost};
+const struct family sm90_family = {
+    .name = "sm90",
+    .source = "kernels/families/sm90/sm90.cu",
+    .parameter_bytes = sizeof(struct sm90_params),
+    .options = OPTION_GROUPED | OPTION_GATE | OPTION_GATHER | OPTION_EPILOGUE | OPTION_LAYOUTS | OPTION_TF32 |
+               OPTION_SPLIT_F32 | OPTION_VIA_S8 | OPTION_STAGES | OPTION_BLOCKS_PER_SM | OPTION_CLUSTER |
+               OPTION_SPLIT_K | STREAM_K | PINGPONG | DIRECT | RAW,
+    .geometry = sm90_geometry,
+    .why_unbuildable = sm90_why_unbuildable,
+    .define = sm90_define,
+    .tensor_cores = true,
+    .alignment = 16,
+    .shapes = shapes,
+    .narrow_shapes = narrow_shapes,
+    .suits = sm90_suits,
+    .least_stages = 3,
+    .useful_stages = SPEC_STAGES_MAX,
+    .arrange = sm90_arrange,
+    .add_launch = sm90_add_launch,
+    .cost = sm90_cost};

@@ -34,9 +34,9 @@ struct sm90_params {
         unsigned long long partials; /* for stream-K */
         unsigned long long table;    /* of groups.h, in a grouped kernel */
     };
-    unsigned long long counters; /* for stream-K */
-    unsigned long long claims;   /* the counter from which clusters claim tiles */
-    unsigned long long nonce;    /* tags all counters */
+    unsigned long long counters;           /* for stream-K */
+    unsigned long long claims;             /* the counter from which clusters claim tiles */
+    unsigned long long nonce;              /* tags all counters */
     unsigned long long flags, x_witnesses; /* of split.h, in a raw kernel */
 };
 

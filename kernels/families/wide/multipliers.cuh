@@ -97,7 +97,8 @@ struct Multiplier {
         f32 words[4];
         memcpy(words, &vector, sizeof words);
         Line<u32, SPLIT_PARTS> parts;
-        split_pair(::multiply(words[2 * pair], SPLIT_SCALE), ::multiply(words[2 * pair + 1], odd_scale), parts.at);
+        split_pair(::multiply(words[2 * pair], SPLIT_SCALE), ::multiply(words[2 * pair + 1], odd_scale),
+                   parts.at);
         return parts;
     }
 

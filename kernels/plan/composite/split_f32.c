@@ -35,7 +35,8 @@ static double split_microseconds(const struct arrangement *a)
 {
     enum { MENDED_K_PER_MICROSECOND = 100 };
     const double mending = (double)a->k / a->schedule.slices / MENDED_K_PER_MICROSECOND,
-                 repack = repack_microseconds(a, FORM_SPLIT) * (a->spec.via ? 1.5 : 1); /* which reads its rows twice */
+                 repack = repack_microseconds(a, FORM_SPLIT) *
+                          (a->spec.via ? 1.5 : 1); /* which reads its rows twice */
     const bool divides_otherwise = a->spec.split > 1 || cuts_tiles(&a->schedule);
     return repack + K(MENDING_MICROSECONDS) + (divides_otherwise && mending > 2 * repack ? 0.1 * mending : 0);
 }

@@ -26,7 +26,9 @@ COST(STRAGGLING, 0.3379);         /* share of a partly empty last wave for which
 COST(STRAGGLING_FREE, 0.0421);    /* share of the waves that may be empty at no cost */
 COST(STACKED_TRIGGERED, 0.08911); /* share more, where a late-triggered launch has more blocks than SMs */
 COST(DIRECT_PER_MB, 0.4094);      /* microseconds more for 16-bit results stored from registers */
-COST(ROWS_PER_MB, 0.2148);        /* microseconds more for results stored without a tensor map */
+COST(ROWS_PER_MB, 0.1675);        /* microseconds more for results stored without a tensor map */
+COST(ROW_ENDS_PER_MB,
+     0.181); /* microseconds more again for the ragged ends of their rows, if those have 256 bytes */
 COST(ONE_WARPGROUP_PER_MB, 0.08339);   /* microseconds more by TMA: one warpgroup has few stores in flight */
 COST(NARROWEST_PER_MB, 0.07459);       /* microseconds more for strips of 32 bytes */
 COST(UNALIGNED_PER_MB, 0.1054);        /* microseconds more for rows that do not start on 128 bytes */
@@ -95,7 +97,9 @@ static double extra_write_microseconds(const struct arrangement *a)
     const double direct = K(DIRECT_PER_MB) * 2 / dtype_bytes(a->spec.output);
     const double strips =
         K(ONE_WARPGROUP_PER_MB) * 4 / a->geometry.warps_m + (extra_strips(a) > 1) * K(NARROWEST_PER_MB);
-    const double method = a->spec.direct ? direct : a->out_mapped ? strips : K(ROWS_PER_MB);
+    const double rows =
+        K(ROWS_PER_MB) + K(ROW_ENDS_PER_MB) * 256 / (a->spec.tile_n * dtype_bytes(a->spec.output));
+    const double method = a->spec.direct ? direct : a->out_mapped ? strips : rows;
     const bool stacked = a->spec.blocks_per_sm > 1 && !a->spec.direct;
     return method + (a->spec.c_type != 0) * (K(C_PER_MB) + stacked * K(STACKED_C_PER_MB)) +
            unaligned_output_share(a) * (K(UNALIGNED_PER_MB) + extra_strips(a) * K(UNALIGNED_NARROW_PER_MB));
