@@ -222,7 +222,10 @@ enum gemmd_gemm_flag {
     /* For such a product: only this triangle of C is read. A plan fills the rest of D with the mirror image.
      * Otherwise D must be one matrix in ordinary memory, and only this triangle of it is written. */
     GEMMD_LOWER = 1 << 6,
-    GEMMD_UPPER = 1 << 7
+    GEMMD_UPPER = 1 << 7,
+    /* Take a kernel that reads A and B where they lie, even if a copy in the workspace would be quicker. Not
+       for groups or gates. */
+    GEMMD_NO_COPIES = 1 << 8
 };
 
 typedef enum gemmd_raster {

@@ -24,6 +24,7 @@ struct preference {
     gemmd_raster raster; /* the direction in which tiles are taken */
     int swizzle;         /* tiles across that direction that are taken together */
     int max_sms;
+    bool no_copies; /* of A or B, in the workspace */
     /* These three are the worker's, and the planner only passes them on. */
     int kernel_wait_ms; /* 0: no limit */
     bool ignore_tuning, compile_later;

@@ -132,6 +132,11 @@ bool panels_choose(const struct product *p, int64_t bytes, struct panels *panels
     return true;
 }
 
+bool panels_copy_nothing(const struct product *p)
+{
+    return bytes_for_each_k(p, p->m, p->n) == 0;
+}
+
 bool panels_may_be_one(const struct product *p, int64_t bytes)
 {
     const double smaller = p->m > p->n ? bytes_for_each_k(p, 0, p->n) : bytes_for_each_k(p, p->m, 0);

@@ -9,6 +9,7 @@
 #define XXH_INLINE_ALL /* so that the library needs only libc */
 #include <xxhash.h>
 
+#include "client/cublas/panels.h"
 #include "client/dropin/report.h"
 
 enum { PLANS_MAX = 2048, GREETING_MS = 20 * 1000, PLAN_MS = 120 * 1000, NOWAIT_MS = 2 };
@@ -60,7 +61,8 @@ static gemmd_status create(const struct product *product, unsigned flags, gemmd_
                        .beta = product->operands[OPERAND_C].type != GEMMD_TYPE_DEFAULT,
                        .activation = product->activation,
                        .precision = product->precision,
-                       .flags = product->flags | (flags & PLAN_STAND_IN ? GEMMD_ALLOW_STAND_IN : 0),
+                       .flags = product->flags | (flags & PLAN_STAND_IN ? GEMMD_ALLOW_STAND_IN : 0) |
+                                (panels_copy_nothing(product) ? GEMMD_NO_COPIES : 0),
                        .kernel_wait_ms = flags & PLAN_WAIT ? 0 : NOWAIT_MS,
                        .timeout_ms = PLAN_MS};
     gemmd_operand *const operands[OPERAND_COUNT] = {&gemm.a,    &gemm.b,       &gemm.c,      &gemm.d,

@@ -66,6 +66,13 @@ static bool is_listed(const struct preference *wanted, const struct kernel_spec 
     return false;
 }
 
+/* A kernel for packed weights that reads another type than A's has A quantised first. */
+static bool copies_an_operand(const struct arrangement *a)
+{
+    return a->x.repacked || a->y.repacked || a->spec.via ||
+           (a->spec.weights && a->geometry.stored != a->spec.input);
+}
+
 struct search {
     const struct problem *problem;
     const struct gpu *gpu;
@@ -89,6 +96,8 @@ static const char *arrange_within(const struct search *search, const struct kern
     for (const struct composite *const *each = composites; *each && !refusal; each++)
         if ((*each)->why_wrong_for_problem && (*each)->applies(a))
             refusal = (*each)->why_wrong_for_problem(a);
+    if (!refusal && wanted->no_copies && copies_an_operand(a))
+        return "it would copy A or B, which was ruled out";
     if (!refusal && wanted->summation && summation_of(a) != wanted->summation)
         return "it adds the terms in another order";
     if (!refusal && wanted->kernel_count && !is_listed(wanted, &a->spec))

@@ -67,6 +67,7 @@ static bool find_within(struct search search, double slowdown)
         return true;
     }
     const struct preference wanted = {.max_sms = best->choice.max_sms,
+                                      .no_copies = best->choice.no_copies,
                                       .summation = best->summation,
                                       .kernels = search.names,
                                       .kernel_count = search.count,

@@ -34,7 +34,7 @@ bool stand_in_portable(const struct problem *problem, const struct gpu *gpu, con
 /* Those of DGEMM, without C and with it. */
 extern const char *const stand_ins_for_blas[2];
 
-enum { COVER_MAX = 24 };
+enum { COVER_MAX = 32 };
 
 struct cover {
     int count;

@@ -333,6 +333,7 @@ void preference_write(struct writer *writer, const struct preference *preference
     put_nonzero(writer, "swizzle", preference->swizzle);
     put_nonzero(writer, "max_sms", preference->max_sms);
     put_nonzero(writer, "kernel_wait_ms", preference->kernel_wait_ms);
+    put_if_true(writer, "no_copies", preference->no_copies);
     put_if_true(writer, "compile_later", preference->compile_later);
     put_if_true(writer, "ignore_tuning", preference->ignore_tuning);
 }
@@ -346,6 +347,7 @@ gemmd_status preference_read(const msgpack_object *map, struct preference *prefe
     TRY(field_int32(map, "swizzle", 0, INT_MAX, &preference->swizzle));
     TRY(field_int32(map, "max_sms", 0, INT_MAX, &preference->max_sms));
     TRY(field_int32(map, "kernel_wait_ms", 0, INT_MAX, &preference->kernel_wait_ms));
+    TRY(field_bool(map, "no_copies", &preference->no_copies));
     TRY(field_bool(map, "compile_later", &preference->compile_later));
     return field_bool(map, "ignore_tuning", &preference->ignore_tuning);
 }

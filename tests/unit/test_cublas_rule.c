@@ -133,6 +133,18 @@ static void panels_fit_and_cover_the_product(void **state)
     assert_true(cut > 100);
 }
 
+static void a_lopsided_product_is_tried_whole_if_its_smaller_operand_fits(void **state)
+{
+    (void)state;
+    const struct product layer = product_of("f32", "rc", 65536, 768, 3072, 1),
+                         odd = product_of("f32", "rc", 65536, 768, 3073, 1),
+                         square = product_of("f32", "rc", 4096, 4096, 6000, 1);
+    assert_true(panels_may_be_one(&layer, 200 << 20));
+    assert_false(panels_may_be_one(&layer, 10 << 20));
+    assert_false(panels_may_be_one(&odd, 200 << 20));
+    assert_false(panels_may_be_one(&square, 200 << 20));
+}
+
 static void sums_never_pass_through_a_narrow_d_or_an_activation(void **state)
 {
     (void)state;
@@ -196,6 +208,7 @@ int main(void)
         cmocka_unit_test(f64_is_taken_where_it_is_slow_in_panels_whose_planes_fit),
         cmocka_unit_test(panels_fit_and_cover_the_product),
         cmocka_unit_test(a_matrix_times_its_own_transpose_is_cut_only_along_k),
+        cmocka_unit_test(a_lopsided_product_is_tried_whole_if_its_smaller_operand_fits),
         cmocka_unit_test(sums_never_pass_through_a_narrow_d_or_an_activation)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

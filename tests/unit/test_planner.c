@@ -221,6 +221,20 @@ static void a_stored_choice_gives_the_same_launches(void **state)
     }
 }
 
+static void a_plan_that_may_copy_nothing_launches_no_helper_before_its_product(void **state)
+{
+    (void)state;
+    for (int round = 0; round < 1000; round++) {
+        draw(15, 15, 4);
+        if (dtype_is_packed(trial.problem.operands[OPERAND_B].type)) /* whose kernels need an aligned A */
+            continue;
+        require_ok(planner_lay_out(&trial.problem, &trial.gpu, &(struct preference){.no_copies = true},
+                                   &trial.plan));
+        require(trial.plan.launch_count == 0 ||
+                strcmp(trial.plan.launches[0].kernel, trial.plan.kernel) == 0);
+    }
+}
+
 static void note_slices(const struct candidate *candidate, const char *refusal, void *sought)
 {
     struct preference *choice = sought;
@@ -346,6 +360,17 @@ static void shallow_and_small_products_of_narrow_types_take_one_launch_without_t
         assert_int_equal(plans[i].launch_count, 1);
         assert_memory_equal(plans[i].kernel, "narrow_", strlen("narrow_"));
     }
+}
+
+static void the_larger_operand_of_f32_is_not_copied(void **state)
+{
+    (void)state;
+    enum { FEW = 128, MANY = 32768, DEPTH = 4096 };
+    const struct plan plans[] = {hopper_plan(GEMMD_F32, MANY, FEW, DEPTH),
+                                 hopper_plan(GEMMD_F32, FEW, MANY, DEPTH),
+                                 hopper_plan(GEMMD_CF32, MANY, FEW, DEPTH)};
+    for (size_t i = 0; i < COUNT(plans); i++)
+        assert_in_range(plans[i].workspace_bytes, 1, (uint64_t)MANY * DEPTH);
 }
 
 static void an_outer_product_of_cf64_avoids_the_tile_that_lost_its_race(void **state)
@@ -486,6 +511,8 @@ int main(void)
         cmocka_unit_test(the_pitch_of_a_single_row_does_not_matter),
         cmocka_unit_test(few_rows_take_their_weights_through_most_sms_at_any_width),
         cmocka_unit_test(shallow_and_small_products_of_narrow_types_take_one_launch_without_tma),
+        cmocka_unit_test(a_plan_that_may_copy_nothing_launches_no_helper_before_its_product),
+        cmocka_unit_test(the_larger_operand_of_f32_is_not_copied),
         cmocka_unit_test(an_outer_product_of_cf64_avoids_the_tile_that_lost_its_race),
         cmocka_unit_test(a_choice_that_cannot_run_says_why),
         cmocka_unit_test(each_kernel_has_exactly_one_name),

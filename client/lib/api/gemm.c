@@ -10,7 +10,7 @@
 enum {
     OPERAND_FLAGS = GEMMD_CONJUGATE | GEMMD_TRANSPOSE | GEMMD_VECTOR | GEMMD_CONSTANT | GEMMD_IN_ORDER,
     GEMM_FLAGS = GEMMD_CHECK_FINITE | GEMMD_IGNORE_TUNING | GEMMD_KEEP_D | GEMMD_COMPILE_LATER |
-                 GEMMD_ALLOW_STAND_IN | B_IS_A_FLAGS
+                 GEMMD_ALLOW_STAND_IN | GEMMD_NO_COPIES | B_IS_A_FLAGS
 };
 
 const gemmd_operand *gemm_operand(const gemmd_gemm *gemm, enum operand_id id)
@@ -77,6 +77,7 @@ static gemmd_status translate_preference(const gemmd_gemm *gemm, struct preferen
                                       .max_sms = gemm->max_sms,
                                       .kernel_wait_ms = (int)gemm->kernel_wait_ms,
                                       .raster = gemm->raster,
+                                      .no_copies = gemm->flags & GEMMD_NO_COPIES,
                                       .compile_later = gemm->flags & GEMMD_COMPILE_LATER,
                                       .ignore_tuning = gemm->flags & GEMMD_IGNORE_TUNING};
     memcpy(preference->kernel, kernel, strlen(kernel) + 1);

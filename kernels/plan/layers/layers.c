@@ -196,6 +196,8 @@ gemmd_status layers_lay_out(const struct problem *problem, const struct gpu *gpu
                             const struct preference *wanted, struct plan *plan)
 {
     const struct builder builder = builder_start(plan, problem, gpu, max_blocks_for(gpu, wanted->max_sms));
+    if (wanted->no_copies)
+        return FAIL(GEMMD_ERROR_UNSUPPORTED, "copies cannot be ruled out with groups or a gate");
     if (op_is_pass(problem->op))
         return lay_out_pass(builder, wanted);
     if (!problem_uses(problem, OPERAND_A)) { /* D is empty, or every group of k is */

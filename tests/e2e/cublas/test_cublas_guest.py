@@ -29,8 +29,18 @@ def test_a_graph_gets_no_copies_of_its_operands(fake_daemon):
     assert counts(log) == (0, 1) and "a graph cannot have" in log
 
 
+@pytest.mark.parametrize("few", [8, 32])
+def test_few_rows_of_f32_in_a_graph_are_read_where_they_lie(fake_daemon, few):
+    """With a workspace of its own, the planner would split the smaller operand there."""
+    fake_daemon.gpus.forget_events()
+    spec = f"Spec(m=16384, n={few}, k=2048, workspace=32 << 20)"
+    run_script(fake_daemon, CAPTURE + f"\n        captured(Product(Session(), {spec}))", mode="on")
+    kernels = [launch["kernel"] for launch in fake_daemon.gpus.events("launch")]
+    assert kernels and not any(kernel.startswith("repack") for kernel in kernels)
+
+
 @pytest.mark.parametrize(
-    "sizes", ["m=3, n=2, k=300000", "m=600000, n=3, k=1", "m=1, n=600000, k=3", "m=200000, n=1, k=2, batch=3"]
+    "sizes", ["m=3, n=2, k=300000", "m=600001, n=3, k=1", "m=1, n=600000, k=3", "m=200001, n=1, k=2, batch=3"]
 )
 def test_panels_add_up_to_the_product(fake_daemon, sizes):
     """These are cut because the rule counts the padding that a copy of so thin a matrix would have."""

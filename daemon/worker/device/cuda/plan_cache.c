@@ -111,6 +111,7 @@ gemmd_status plan_afresh(const struct problem *problem, const struct gpu *gpu,
         tuned = find_tuning(request->whole, request->preference);
     struct preference advice = tuned ? *tuned : wanted;
     advice.max_sms = wanted.max_sms;
+    advice.no_copies = wanted.no_copies;
     advice.summation = wanted.summation;
     struct candidate *chosen = &best->candidate;
     /* A tuning is advice: one that cannot run this problem is passed over. */
@@ -127,7 +128,7 @@ static void make_key(const struct problem *problem, const struct plan_request *r
     key->preference[0] = preference->slices;
     key->preference[1] = preference->swizzle;
     key->preference[2] = preference->max_sms;
-    key->preference[3] = 2 * preference->raster + preference->ignore_tuning;
+    key->preference[3] = 4 * preference->raster + 2 * preference->no_copies + preference->ignore_tuning;
     key->summation = request->summation;
     key->tuned = find_tuning(request->whole, preference);
     strncpy(key->kernel, preference->kernel, sizeof key->kernel); /* pads with zeros */

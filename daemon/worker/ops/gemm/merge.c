@@ -7,7 +7,7 @@ enum { LONE_ROWS_MAX = 32 };
 static bool has_preference(const struct preference *preference)
 {
     return preference->kernel[0] || preference->slices || preference->swizzle || preference->max_sms ||
-           preference->raster || preference->compile_later;
+           preference->raster || preference->no_copies || preference->compile_later;
 }
 
 const struct tensor *merge_weights(const struct job *job)
