@@ -22,6 +22,8 @@ def reached(output, heading):
 
 HOPPER_FAMILIES = {
     *(f"sm90 {schedule}" for schedule in ("data_parallel", "split_k", "stream_k", "slices")),
+    "sm90 data_parallel raw",
+    "sm90 slices raw",
     *(f"{family} data_parallel" for family in ("skinny", "simt", "wide", "narrow", "portable")),
 }
 TYPES = {"f16", "bf16", "f32", "f32 as tf32", "f64", "cf32", "cf64", "e4m3", "e5m2", "s8", "s32"}

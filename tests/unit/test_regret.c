@@ -15,7 +15,7 @@ static struct row {
     double measured, estimated;
 } rows[ROWS_MAX];
 static int row_count;
-static int dense_shapes = 50, packed_shapes = 24, narrow_shapes = 21;
+static int dense_shapes = 50, packed_shapes = 24, narrow_shapes = 21, raw_shapes = 30;
 
 static int whole(const char *text)
 {
@@ -95,6 +95,12 @@ static int read_narrow(void **state)
     return read_survey("tests/bench/fit/surveys/narrow_held_out.tsv");
 }
 
+static int read_raw(void **state)
+{
+    *state = &raw_shapes;
+    return read_survey("tests/bench/fit/surveys/raw_held_out.tsv");
+}
+
 /* Each survey holds only a shape's likeliest candidates, so `blind`, the regret of taking any of them, is
  * small. */
 static void the_choice_is_near_the_quickest_candidate(void **state)
@@ -136,6 +142,6 @@ int main(void)
     /* That survey has candidates ten times as slow as the best, whose estimates are only rough. */
     const struct CMUnitTest choices[] = {cmocka_unit_test(the_choice_is_near_the_quickest_candidate)};
     return cmocka_run_group_tests(tests, read_dense, NULL) +
-           cmocka_run_group_tests(tests, read_packed, NULL) +
+           cmocka_run_group_tests(tests, read_packed, NULL) + cmocka_run_group_tests(tests, read_raw, NULL) +
            cmocka_run_group_tests(choices, read_narrow, NULL);
 }

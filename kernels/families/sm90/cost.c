@@ -84,8 +84,8 @@ static void add_raw(const struct arrangement *a, struct step_cost *step)
         overlap(step->busy, split) + split * (g->reads_ahead ? K(RAW_EXPOSED_AHEAD) : K(RAW_EXPOSED));
     step->latency = overlap(step->latency + (a->spec.tf32 ? K(RAW_TF32_LATENCY) : K(RAW_LATENCY)),
                             boxes * K(RAW_PER_BOX));
-    step->multiply +=
-        g->promotes * g->warps_m * K(RAW_ENERGY); /* from here, only the power limit counts it */
+    /* From here on, only the power limit reads this. */
+    step->multiply += g->promotes * g->warps_m * K(RAW_ENERGY);
 }
 
 static double gather_clocks(const struct arrangement *a, const struct block_work *work)

@@ -11,8 +11,7 @@ static_assert(BANDS == 1 && !PINGPONG && CHUNK_N == TILE_N, "a warp has 16 whole
 constexpr bool AHEAD = READS_AHEAD && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204;
 
 struct RawWarp {
-    // A lane has four words of each slice of k, and a word holds WORD_VALUES floats' worth, over WORD_K of
-    // X's k.
+    // A lane has four words of each slice of k. A word is made of WORD_VALUES floats, which span WORD_K of k.
     static constexpr int SLICES = LINE_BYTES / 32, WORD_VALUES = 4 / sizeof(STORED),
                          VALUES = 4 * SLICES * WORD_VALUES;
     static constexpr int WORD_K = 4 * WORD_VALUES / sizeof(X_STORED);
@@ -41,7 +40,7 @@ struct RawWarp {
     {
     }
 
-    // A lane's bits of a place and a value's overlap only where they are swizzled.
+    // A lane's start and a value's offset share only the swizzled bits, so the others simply add.
     METHOD void load(u32 stage, f32 (&values)[VALUES]) const
     {
         constexpr int TOGETHER = X_K_MAJOR || is_complex<X_STORED> ? WORD_VALUES : 1, SWIZZLED = 0x70;

@@ -125,7 +125,7 @@ static void sm90_geometry(const struct kernel_spec *spec, struct geometry *g)
     g->deferred_columns = deferred_columns(spec, g);
     /* A narrower tile waits for memory, and gains nothing. */
     g->reads_ahead =
-        spec->raw && spec->tile_n > 32 && geometry_registers(g) - g->accumulators >= (spec->tf32 ? 64 : 96);
+        spec->raw && spec->tile_n > 32 && geometry_registers(g) - g->accumulators >= (spec->tf32 ? 88 : 96);
 }
 
 static const char *why_unbuildable_schedule(const struct kernel_spec *spec)

@@ -27,8 +27,7 @@ COST(STRAGGLING_FREE, 0.0421);    /* share of the waves that may be empty at no 
 COST(STACKED_TRIGGERED, 0.08911); /* share more, where a late-triggered launch has more blocks than SMs */
 COST(DIRECT_PER_MB, 0.4094);      /* microseconds more for 16-bit results stored from registers */
 COST(ROWS_PER_MB, 0.1675);        /* microseconds more for results stored without a tensor map */
-COST(ROW_ENDS_PER_MB,
-     0.181); /* microseconds more again for the ragged ends of their rows, if those have 256 bytes */
+COST(ROW_ENDS_PER_MB, 0.181);     /* microseconds more again for the ends of rows of 256 bytes */
 COST(ONE_WARPGROUP_PER_MB, 0.08339);   /* microseconds more by TMA: one warpgroup has few stores in flight */
 COST(NARROWEST_PER_MB, 0.07459);       /* microseconds more for strips of 32 bytes */
 COST(UNALIGNED_PER_MB, 0.1054);        /* microseconds more for rows that do not start on 128 bytes */
