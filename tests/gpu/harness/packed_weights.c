@@ -53,6 +53,11 @@ static struct packed_run draw_run(uint64_t *random, struct packed_form form, con
                             ? (float)draw_whole(random, 0, form.code == PACKED_INT4 ? 16 : 255)
                         : whole || two_level ? (float)draw_whole(random, -128, 127)
                                              : draw_fraction(random, size);
+        /* The bound of a widening kernel counts a code and an offset apart. Beside a huge activation, that is
+         * the oracle's bound only if they do not cancel. */
+        if (form.shift == PACKED_OFFSETS && !two_level && isfinite(contents->a.rare) &&
+            contents->a.rare > 0x1p24)
+            run.shifts[i] = copysignf(run.shifts[i], run.scales[i]);
     }
     return run;
 }
