@@ -14,6 +14,7 @@ static const gemmd_type scale_types[] = {[PACKED_F16] = GEMMD_F16,
 
 /* A code's place is the sum of its row's and its input's, so one table serves every row. */
 static int input_bits[PACKED_CODE_COUNT][PACKED_K];
+static int e2m1_bits[8][4];
 static float numbers[PACKED_CODE_COUNT][256];
 static pthread_once_t tables_once = PTHREAD_ONCE_INIT;
 
@@ -23,6 +24,8 @@ static void fill_tables(void)
     for (enum packed_code code = 0; code < PACKED_CODE_COUNT; code++)
         for (int input = 0; input < PACKED_K; input++)
             input_bits[code][input] = packed_code_bit((struct packed_form){.code = code}, 0, input);
+    for (int i = 0; i < 32; i++)
+        e2m1_bits[i / 4][i % 4] = packed_e2m1_bit(i / 4, i % 4);
     for (int code = 0; code < 256; code++) {
         numbers[PACKED_INT4][code] = numbers[PACKED_INT8][code] = (float)code;
         numbers[PACKED_E2M1][code] = code & 8 ? -e2m1[code & 7] : e2m1[code & 7];
@@ -57,14 +60,37 @@ static float load_scale(enum packed_scale scale, const unsigned char *from)
     return (float)value;
 }
 
+/* `place` is from packed_code_bit. */
+static void store_code(struct packed_form form, unsigned char *block, unsigned place, unsigned code)
+{
+    if (form.code != PACKED_E2M1) {
+        block[place / 8] |= (unsigned char)(code << place % 8);
+        return;
+    }
+    uint32_t word;
+    memcpy(&word, block + (size_t)place / 32 * sizeof word, sizeof word);
+    for (int bit = 0; bit < 4; bit++)
+        word |= (code >> bit & 1) << e2m1_bits[place / 4 % 8][bit];
+    memcpy(block + (size_t)place / 32 * sizeof word, &word, sizeof word);
+}
+
+static unsigned load_code(struct packed_form form, const unsigned char *block, unsigned place)
+{
+    if (form.code != PACKED_E2M1)
+        return block[place / 8] >> place % 8 & ((1U << packed_code_bits(form)) - 1);
+    uint32_t word, code = 0;
+    memcpy(&word, block + (size_t)place / 32 * sizeof word, sizeof word);
+    for (int bit = 0; bit < 4; bit++)
+        code |= (word >> e2m1_bits[place / 4 % 8][bit] & 1) << bit;
+    return code;
+}
+
 void pack_run(struct packed_form form, unsigned char *block, int row, const struct packed_run *run)
 {
     pthread_once(&tables_once, fill_tables);
     const int row_bit = packed_code_bit(form, row, 0);
-    for (int input = 0; input < PACKED_K; input++) {
-        const unsigned bit = (unsigned)(row_bit + input_bits[form.code][input]);
-        block[bit / 8] |= (unsigned char)(run->codes[input] << bit % 8);
-    }
+    for (int input = 0; input < PACKED_K; input++)
+        store_code(form, block, (unsigned)(row_bit + input_bits[form.code][input]), run->codes[input]);
     for (int input = 0, group = 0; input < PACKED_K; input += form.group, group++) {
         unsigned char *shift = block + packed_shift_at(form, PACKED_K, row, input);
         store_scale(form.scale, block + packed_scale_at(form, PACKED_K, row, input), run->scales[group]);
@@ -105,12 +131,12 @@ static struct group load_group(struct packed_form form, const unsigned char *blo
 /* The product is exact in f64, so this is fmaf without libm. */
 static void unpack_run(struct packed_form form, const unsigned char *block, int row, float values[PACKED_K])
 {
-    const int row_bit = packed_code_bit(form, row, 0), mask = (1 << packed_code_bits(form)) - 1;
+    const int row_bit = packed_code_bit(form, row, 0);
     for (int first = 0; first < PACKED_K; first += form.group) {
         const struct group group = load_group(form, block, row, first);
         for (int input = first; input < first + form.group; input++) {
             const unsigned bit = (unsigned)(row_bit + input_bits[form.code][input]);
-            const double number = numbers[form.code][block[bit / 8] >> bit % 8 & mask];
+            const double number = numbers[form.code][load_code(form, block, bit)];
             values[input] = (float)(group.scale * (number - group.zero) + group.offset);
         }
     }

@@ -125,6 +125,16 @@ static inline int packed_code_bit(struct packed_form form, int64_t row, int64_t 
     return word * 32 + (4 * odd_input + 2 * upper + odd_row) * 4;
 }
 
+/* The bits of an e2m1 code are spread over the 32-bit word that packed_code_bit names, so that a rotation or
+ * two brings a pair of codes to their places in two bf16. This gives the place in that word of bit `bit` of
+ * its code `nibble`. */
+static inline int packed_e2m1_bit(int nibble, int bit)
+{
+    static const int rotations[4] = {0, 4, -6, 6};
+    const int in_bf16 = nibble / 4 * 16 + (bit == 3 ? 15 : 6 + bit);
+    return (32 + in_bf16 - (nibble % 4 == 3 && bit == 2 ? -2 : rotations[nibble % 4])) % 32;
+}
+
 /* Among a block's scales, and among its zeros or offsets. */
 static inline int64_t packed_group_index(struct packed_form form, int64_t row, int64_t input)
 {

@@ -91,12 +91,13 @@ INLINE u32 e4m3_pair(u32 word, int upper)
 #endif
 }
 
-// The multiply puts one copy of each code under bf16's sign and one across the exponent's lowest bits. The
-// result is 2^126 too small.
-INLINE u32 tiny_e2m1_pair(u32 word, int odd_row)
+// Brings a pair's bits from where packed_e2m1_bit puts them to bf16's sign, and across its exponent's lowest
+// bits. The result is 2^126 too small.
+INLINE u32 tiny_e2m1_pair(u32 word, int pair)
 {
-    const u32 spread = odd_row ? (word & both(0x00f0)) * 0x104 : (word & both(0x000f)) * 0x1040;
-    return spread & both(0x81c0);
+    if (pair == 3)
+        return mask_and_set(word >> 2, both(0x0100), word << 6 & both(0x80c0));
+    return (pair == 2 ? __funnelshift_r(word, word, 6) : word << 4 * pair) & both(0x81c0);
 }
 
 // One lane's share of 16 rows of a block: two neighbouring rows, and four inputs of every 16.
@@ -240,7 +241,7 @@ struct Strip {
         if constexpr (CODES == CodeKind::e4m3)
             return e4m3_pair(word, upper);
         if constexpr (CODES == CodeKind::e2m1)
-            return multiply_pairs<bf16>(tiny_e2m1_pair(word, row), both(0x7e80));
+            return multiply_pairs<bf16>(tiny_e2m1_pair(words[fragment], 2 * upper + row), both(0x7e80));
         const u32 set = BARE_CODES || is_shrunk(row) ? 0 : carrier(row);
         const u32 codes = NIBBLES ? mask_and_set(word, both(15 << code_place(row)), set)
                                   : __byte_perm(word, set, upper ? 0x5352 : 0x5150);
@@ -286,7 +287,7 @@ struct Strip {
         for (int i = 0; i < 4; i++) {
             u32 twice; // which the multiply's operand does by itself
             asm("mov.b32 %0, {%1, %1};" : "=r"(twice) : "h"(scales[i % 2]));
-            operand[i] = multiply_pairs<bf16>(tiny_e2m1_pair(words[fragment] >> i / 2 * 8, i % 2), twice);
+            operand[i] = multiply_pairs<bf16>(tiny_e2m1_pair(words[fragment], i), twice);
         }
     }
 
