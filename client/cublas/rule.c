@@ -58,10 +58,10 @@ static bool repays_copy(const struct product *p, double uses_min, int64_t k_min)
  * GPU, cuBLAS adds the parts of k in a second launch, and gemmd within a cluster. */
 static bool is_decode(const struct product *p)
 {
-    const int64_t side = MIN(p->n, p->k),
-                  bytes = p->n * p->k * (int64_t)gemmd_type_bytes(p->operands[OPERAND_B].type);
+    const int64_t row_bytes = p->k * (int64_t)gemmd_type_bytes(p->operands[OPERAND_B].type);
+    const int64_t side = MIN(p->n, p->k), bytes = p->n * row_bytes;
     const bool is_large = p->m <= 16 && side >= 2048 && bytes >= (side >= 4096 ? 32 : 48) << 20;
-    const bool divides_k = p->m <= 64 && p->n >= 512 && p->n <= 4096 && p->k >= 3072;
+    const bool divides_k = p->m <= 64 && p->n >= 512 && p->n <= 4096 && row_bytes >= 6144;
     return (is_large || divides_k) && p->batch == 1 && p->operands[OPERAND_A].layout == GEMMD_ROW_MAJOR &&
            p->operands[OPERAND_B].layout == GEMMD_COLUMN_MAJOR &&
            p->operands[OPERAND_D].layout == GEMMD_ROW_MAJOR && is_aligned(p);
