@@ -57,6 +57,24 @@ INLINE u32 shared_address(const void *pointer)
     return u32(__cvta_generic_to_shared(pointer));
 }
 
+// For a whole block of `threads`. Adds in a fixed order, and gives every thread the sum.
+template <int threads, class T> INLINE T block_sum(T own)
+{
+    __shared__ T totals[threads / 32];
+#pragma unroll
+    for (int distance = 16; distance; distance /= 2)
+        own += __shfl_xor_sync(WHOLE_WARP, own, distance);
+    __syncthreads();
+    if (threadIdx.x % 32 == 0)
+        totals[threadIdx.x / 32] = own;
+    __syncthreads();
+    T all = 0;
+#pragma unroll
+    for (const T total : totals)
+        all += total;
+    return all;
+}
+
 // An unaligned load also reads the rest of its last aligned chunk, so the operand must go on for this many
 // bytes.
 constexpr int UNALIGNED_OVERRUN = 16;

@@ -5,25 +5,7 @@
 #include "kernels/families/emulation/rows.cuh"
 
 constexpr bool COMPLEX = is_complex<INPUT>;
-constexpr int WARPS = ROW_THREADS / 32, OWN = COMPLEX ? 8 : 16, CHUNK = OWN * ROW_THREADS;
-
-// For the whole block. Adds in a fixed order, and gives every thread the sum.
-template <class T> INLINE T block_sum(T own)
-{
-    __shared__ T shares[WARPS];
-#pragma unroll
-    for (int distance = 16; distance; distance /= 2)
-        own += __shfl_xor_sync(WHOLE_WARP, own, distance);
-    __syncthreads();
-    if (threadIdx.x % 32 == 0)
-        shares[threadIdx.x / 32] = own;
-    __syncthreads();
-    T all = 0;
-#pragma unroll
-    for (int warp = 0; warp < WARPS; warp++)
-        all += shares[warp];
-    return all;
-}
+constexpr int OWN = COMPLEX ? 8 : 16, CHUNK = OWN * ROW_THREADS;
 
 // A thread's share of one row of X or Y.
 struct Share {
@@ -74,7 +56,7 @@ struct Share {
     METHOD f32 threshold(const scaling &scaling, int k) const
     {
         const bool is_zero = !__syncthreads_or(has_nonzero);
-        return guard_threshold(&scaling, is_zero, scale, block_sum(sizes), k);
+        return guard_threshold(&scaling, is_zero, scale, block_sum<ROW_THREADS>(sizes), k);
     }
 };
 
@@ -87,8 +69,8 @@ INLINE bool sample_passes(const scout_params &p, const sample &place)
         x.load(chunk, k), y.load(chunk, k);
         x.measure(), y.measure();
     }
-    x.scale = row_scale(&p.scaling, block_sum(x.squares));
-    y.scale = row_scale(&p.scaling, block_sum(y.squares));
+    x.scale = row_scale(&p.scaling, block_sum<ROW_THREADS>(x.squares));
+    y.scale = row_scale(&p.scaling, block_sum<ROW_THREADS>(y.squares));
     // Backwards, since the last chunk is still in registers.
     u32 levels = 0;
 #pragma unroll 1
@@ -100,7 +82,7 @@ INLINE bool sample_passes(const scout_params &p, const sample &place)
             levels += x.take_level(p.scaling, i) * y.take_level(p.scaling, i);
     }
     const f32 x_threshold = x.threshold(p.scaling, k), y_threshold = y.threshold(p.scaling, k);
-    return guard_passes(f32(block_sum(levels)), x_threshold, y_threshold);
+    return guard_passes(f32(block_sum<ROW_THREADS>(levels)), x_threshold, y_threshold);
 }
 
 extern "C" __global__ void __launch_bounds__(ROW_THREADS, 1) KERNEL(const __grid_constant__ scout_params p)

@@ -28,23 +28,6 @@ struct Pairs {
     }
 };
 
-// For the whole block. Thread 0 has the result.
-INLINE SUM sum_of_block(SUM value)
-{
-    __shared__ SUM totals[GATE_ROWS_THREADS / 32];
-#pragma unroll
-    for (int distance = 16; distance; distance /= 2)
-        value += __shfl_xor_sync(WHOLE_WARP, value, distance);
-    __syncthreads();
-    if (threadIdx.x % 32 == 0)
-        totals[threadIdx.x / 32] = value;
-    __syncthreads();
-    value = 0;
-    for (const SUM total : totals)
-        value += total;
-    return value;
-}
-
 // Returns these results' part of the weight's gradient.
 INLINE SUM take_chunk(const gate_rows_params &p, int row, int column, SUM weight)
 {
@@ -90,7 +73,7 @@ extern "C" __global__ void __launch_bounds__(GATE_ROWS_THREADS)
             sum += take_chunk(p, row, column, weight);
         if (!GRADIENT || !p.weight.address)
             continue;
-        sum = sum_of_block(sum);
+        sum = block_sum<GATE_ROWS_THREADS>(sum);
         if (threadIdx.x == 0)
             global(element<OUTPUT>(p.out, 0, row, 2 * p.columns)) = narrow<OUTPUT>(sum);
     }

@@ -5,8 +5,7 @@
 #include "kernels/families/quantized/results.cuh"
 #include "kernels/families/quantized/ring.cuh"
 
-// Older compilers serialise every wgmma if one's operand is written while another runs.
-constexpr int BATCHES_RUNNING = __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204;
+constexpr int BATCHES_RUNNING = WRITES_BESIDE_WGMMA;
 
 // Multiplies go in batches. One batch runs while the next is decoded into a second set of registers.
 INLINE void multiply_tile(Ring &ring, int warp, u32 steps, f32 (&sums)[SUMS])

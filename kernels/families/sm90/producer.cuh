@@ -24,17 +24,18 @@ struct Source {
 
 // Loads one operand's tiles. Each of the `sharers` blocks that need a tile loads a piece of it for all of
 // them. The tiles of groups of rows, and the halves of a gate, start anywhere, and so fit no edge map.
-template <bool k_major, int rows, int sharers, bool is_b, bool is_x> struct Loader {
+template <bool k_major, int rows, int sharers, bool is_x> struct Loader {
+    static constexpr bool IS_B = is_x == SWAPPED;
     static constexpr int PLANES = is_x ? X_PARTS : PARTS, STEP_K = is_x ? X_TILE_K : TILE_K,
                          LINE_BYTES = is_x ? X_LINE_BYTES : ::LINE_BYTES;
-    static constexpr int HALVES = HALVED && is_b ? 2 : 1;
-    static constexpr bool TRIMS = ::TRIMS && HALVES == 1 && (is_b || !GROUPS_ROWS);
+    static constexpr int HALVES = HALVED && IS_B ? 2 : 1;
+    static constexpr bool TRIMS = ::TRIMS && HALVES == 1 && (IS_B || !GROUPS_ROWS);
     static constexpr int BOXES = k_major ? PLANES * HALVES : rows / STEP_K,
                          BOX_LINES = k_major ? rows / HALVES : STEP_K;
     static constexpr int UNROLLED = BOXES <= 4 ? BOXES : 1; // more would spill the producer's few registers
     static constexpr int PIECE_LINES = BOX_LINES / sharers;
     // If all groups together have fewer rows than a box, the edge map spans them.
-    static constexpr bool MAY_BE_SHORT = GROUPS_ROWS && !is_b && sharers == 1;
+    static constexpr bool MAY_BE_SHORT = GROUPS_ROWS && !IS_B && sharers == 1;
     const operand_maps &maps;
     int all_rows;
     u32 piece;
@@ -94,8 +95,8 @@ template <bool k_major, int rows, int sharers, bool is_b, bool is_x> struct Load
     }
 };
 
-using XLoader = Loader<X_K_MAJOR, TILE_M, CLUSTER_N, SWAPPED, true>;
-using YLoader = Loader<Y_K_MAJOR, TILE_N, CLUSTER_M, !SWAPPED, false>;
+using XLoader = Loader<X_K_MAJOR, TILE_M, CLUSTER_N, true>;
+using YLoader = Loader<Y_K_MAJOR, TILE_N, CLUSTER_M, false>;
 
 struct Producer {
     static constexpr u32 COLUMN_OF_BLOCKS = (1 << CLUSTER_M) - 1,

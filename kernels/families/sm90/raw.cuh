@@ -7,8 +7,7 @@
 
 static_assert(BANDS == 1 && !PINGPONG && CHUNK_N == TILE_N, "a warp has 16 whole rows of every tile");
 
-// Older compilers serialise every wgmma if one's operand is written while another runs.
-constexpr bool AHEAD = READS_AHEAD && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204;
+constexpr bool AHEAD = READS_AHEAD && WRITES_BESIDE_WGMMA;
 
 struct RawWarp {
     // A lane has four words of each slice of k. A word is made of WORD_VALUES floats, which span WORD_K of k.

@@ -1,6 +1,7 @@
 // What sm90.cu's producer and consumers share: the ring of stages.
 // A stage holds every part of X's tile, then every part of Y's, in swizzled lines. A line is one row's k if
 // the tile is k-major; otherwise it is TILE_K rows at one k, and each TILE_K rows take TILE_K lines.
+// A raw X has one part, and X_TILE_K in place of TILE_K.
 #pragma once
 #include "kernels/families/sm90/tiles.cuh"
 

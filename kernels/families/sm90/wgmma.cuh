@@ -86,6 +86,9 @@ INLINE void wgmma_from_registers(f32 *sums, u32 (&x)[4], u64 y, int accumulate =
 #endif
 // clang-format on
 
+// Older compilers serialise every wgmma if one's operand is written while another runs.
+constexpr bool WRITES_BESIDE_WGMMA = __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204;
+
 template <class T> INLINE void wgmma(T *sums, u64 x, u64 y, int accumulate)
 {
     if constexpr (is_same<T, f32>)
