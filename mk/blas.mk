@@ -53,6 +53,8 @@ bench: bench-blas
 bench-blas: all
 	$(BENCH)/blas.py $(call SAVED_AS,blas)
 	$(BENCH)/blas_routines.py $(call SAVED_AS,blas_routines)
+	GEMMD_BUILD=$(BUILD) PYTHONPATH=tests:client/python $(BENCH_PYTHON) tests/bench/blas_emulation.py \
+	    $(call SAVED_AS,blas_emulation)
 	$(BENCH)/blas_programs.py $(call SAVED_AS,blas_programs)
 
 # These files expand one macro hundreds of times. Describing or exploring every copy in full would take minutes.

@@ -58,7 +58,13 @@ static gemmd_status multiply(const struct call *call, gemmd_client *client, stru
         gemm.flags |= GEMMD_KEEP_D;
     }
     gemmd_result result = GEMMD_RESULT_INIT;
-    const gemmd_status status = gemmd_multiply(client, &gemm, &result);
+    gemmd_status status = gemmd_multiply(client, &gemm, &result);
+    /* By way of s8 a product needs gigabytes more, and native f64 on a crowded GPU still beats the host. */
+    if ((status == GEMMD_ERROR_NO_MEMORY || status == GEMMD_ERROR_LIMIT) &&
+        (call->type == GEMMD_F64 || call->type == GEMMD_CF64)) {
+        gemm.precision = GEMMD_PRECISION_STRICT;
+        status = gemmd_multiply(client, &gemm, &result);
+    }
     *finite = status != GEMMD_ERROR_NOT_FINITE;
     outcome->compile_seconds = result.compile_us * 1e-6;
     return *finite ? status : GEMMD_OK;

@@ -31,6 +31,7 @@ WORK = {
     "clients": ("16 clients, m = 1, on resident 8192² bf16: time a result", "merging off", 7),
     "clients_rival": ("the same", "16 cuBLASLt processes", None),
     "beside_large": ("f32 64³ beside bf16 16384³, 99th percentile", None, 5e3),
+    "beside_long": ("f32 64³ beside cf64 8192³ in long panels, 99th percentile", None, 5e3),
     "beside_many": ("f32 64³ beside another user's 32 of bf16 8192³, 99th percentile", None, 1e3),
     "beside_many_worst": ("the slowest of those", None, 5e3),
     "shares": ("users with 32 and 4 connections of bf16 8192³: the larger share, in percent", None, 55),
@@ -128,7 +129,7 @@ class Bench:
             if "first" in wanted:
                 yield from self.cold(daemon)
                 yield from self.first(daemon)
-            for name in ("small", "launch", "transfers", "beside-large"):
+            for name in ("small", "launch", "transfers", "beside-large", "beside-long"):
                 if name in wanted:
                     yield from self.part(name, daemon)
             merged = self.part("clients", daemon) if "clients" in wanted else []
@@ -145,7 +146,7 @@ class Bench:
 
 
 def main() -> None:
-    parts = ["first", "small", "launch", "transfers", "beside-large", "clients", *USER_PARTS]
+    parts = ["first", "small", "launch", "transfers", "beside-large", "beside-long", "clients", *USER_PARTS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--side", type=int, default=8192, help="of the large products; rows keep their names")

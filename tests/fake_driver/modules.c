@@ -164,6 +164,14 @@ static CUresult check_launch(const struct CUmod_st *module, const struct launch 
     return CUDA_SUCCESS;
 }
 
+static bool is_dependent(const CUlaunchConfig *config)
+{
+    for (unsigned i = 0; i < config->numAttrs; i++)
+        if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+            return config->attrs[i].value.programmaticStreamSerializationAllowed;
+    return false;
+}
+
 static CUresult submit_launch(const CUlaunchConfig *config, CUfunction function, void **parameters,
                               void **extra)
 {
@@ -184,8 +192,9 @@ static CUresult submit_launch(const CUlaunchConfig *config, CUfunction function,
     memcpy(launch->kernel, image->kernel, sizeof launch->kernel);
     if (image->parameter_bytes)
         memcpy(launch->parameters, parameters[0], image->parameter_bytes);
-    report_event("launch", "\"kernel\":\"%s\",\"grid\":[%u,%u,%u],\"cluster\":%u", launch->kernel,
-                 launch->grid[0], launch->grid[1], launch->grid[2], launch->cluster);
+    report_event("launch", "\"kernel\":\"%s\",\"grid\":[%u,%u,%u],\"cluster\":%u,\"dependent\":%d",
+                 launch->kernel, launch->grid[0], launch->grid[1], launch->grid[2], launch->cluster,
+                 is_dependent(config));
     return stream_submit(config->hStream, &task);
 }
 

@@ -84,8 +84,8 @@ class FakeGpus:
     def events(self, kind):
         """In order, each with `pid` and `device`.
 
-        "load" has `format` ("cubin" or "ptx"), `sm` and `result`. "launch" has `kernel`, `grid`, `cluster`.
-        "early" has `operand`, which a kernel may read before the previous one has ended.
+        "load" has `format` ("cubin" or "ptx"), `sm` and `result`. "launch" has `kernel`, `grid`, `cluster`
+        and `dependent`. "early" has `operand`, which a kernel may read before the previous one has ended.
         "violation" has `message`: something that a real driver or GPU would have refused or crashed on.
         """
         lines = (self.folder / "events").read_text().split("\n")[:-1]

@@ -5,7 +5,7 @@
 
 #include <cmocka.h>
 
-#include "daemon/worker/ops/gemm/tiling.h"
+#include "daemon/worker/ops/gemm/rings.h"
 #include "kernels/launch/random.h"
 
 static const int64_t PLENTY = INT64_C(4) << 30;
@@ -86,6 +86,57 @@ static void panels_cover_the_product_within_the_budget(void **state)
         }
         assert_int_equal(terms, problem.batch * problem.m * problem.n * problem.k);
     }
+}
+
+/* Plays the panels in order, and notes which part each buffer holds and who has read it last. */
+static int64_t check_ring(const struct tiling *tiling, const struct problem *problem, enum operand_id id,
+                          enum buffering buffering)
+{
+    const struct ring ring = ring_make(tiling, problem, id, buffering);
+    struct held {
+        int64_t offset, read_until;
+    } *buffers = test_calloc((size_t)ring.buffers, sizeof *buffers);
+    int64_t parts = 0;
+    for (int64_t index = 0; index < tiling->panels; index++) {
+        const struct panel panel = tiling_panel(tiling, index);
+        const int64_t offset = panel_strided(&panel, problem, id).offset;
+        struct held *buffer = &buffers[ring_part(&ring, index) % ring.buffers];
+        if (ring_is_first_reader(&ring, index)) {
+            assert_int_equal(ring_part(&ring, index), parts);
+            assert_int_equal(ring_panels_before(&ring, parts++), buffer->read_until);
+            buffer->offset = offset;
+        }
+        assert_int_equal(buffer->offset, offset);
+        assert_int_equal(ring_parts_until(&ring, index), parts);
+        buffer->read_until = index + 1;
+    }
+    test_free(buffers);
+    return parts;
+}
+
+static void a_buffer_holds_each_panel_s_part_and_is_refilled_after_its_last_reader(void **state)
+{
+    (void)state;
+    uint64_t seed = 3;
+    int saved = 0;
+    for (int round = 0; round < 1000; round++) {
+        const struct problem problem = random_problem(&seed);
+        struct tiling tiling = tiling_whole(&problem);
+        for (enum axis axis = 0; axis < AXIS_COUNT; axis++)
+            tiling_resize(&tiling, axis, (tiling.extent[axis] - 1) / pick(&seed, 2) + 1);
+        for (enum operand_id id = 0; id < GEMM_OPERAND_COUNT; id++) {
+            if (!problem_uses(&problem, id))
+                continue;
+            const int64_t parts = check_ring(&tiling, &problem, id, BUFFERING_OVERLAPS),
+                          kept = check_ring(&tiling, &problem, id, BUFFERING_KEEPS);
+            assert_int_equal(check_ring(&tiling, &problem, id, BUFFERING_SINGLE), parts);
+            if (id <= OPERAND_B && problem.batch == 1)
+                assert_int_equal(kept,
+                                 tiling.count[id == OPERAND_A ? AXIS_M : AXIS_N] * tiling.count[AXIS_K]);
+            saved += kept < parts;
+        }
+    }
+    assert_in_range(saved, 100, 2000);
 }
 
 static struct problem own_transpose(struct problem problem, enum symmetry symmetry)
@@ -170,6 +221,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(panels_cover_the_product_within_the_budget),
+        cmocka_unit_test(a_buffer_holds_each_panel_s_part_and_is_refilled_after_its_last_reader),
         cmocka_unit_test(a_symmetric_product_s_blocks_are_square_and_a_triangle_has_only_its_own),
         cmocka_unit_test(a_large_triangle_is_cut_only_along_k_and_has_no_b),
         cmocka_unit_test(large_products_move_each_operand_once),

@@ -32,6 +32,14 @@ struct plan_request {
     uid_t uid;                   /* whose limit a compile counts against */
     uint64_t since;              /* uv_hrtime of the request: older builds are not its own */
     bool background;             /* nobody will wait for a missing kernel */
+    bool is_long;                /* it takes many turns, so it leaves some SMs to small products */
+};
+
+/* Of the plan that `prepare` would give once its kernels had arrived. */
+struct estimate {
+    double microseconds;
+    uint64_t workspace_bytes;
+    bool goes_via_s8;
 };
 
 /* A way to compute one problem. Valid until the next call of prepare. */
@@ -73,6 +81,9 @@ struct device {
     /* STATUS_PENDING, with only its `kernel` set, while that is on its way: try again when jobs are woken. */
     gemmd_status (*prepare)(const struct problem *problem, const struct plan_request *request,
                             struct prepared_plan *prepared);
+    /* Asks for no kernel. NULL on a device that has only one way to compute a product. */
+    gemmd_status (*estimate)(const struct problem *problem, const struct plan_request *request,
+                             struct estimate *estimate);
 
     gemmd_status (*copy)(int stream, const struct copy *copy);
     /* Where there is `pin`: many small copies in one launch. can_shuttle asks for a missing kernel.

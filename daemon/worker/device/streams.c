@@ -155,7 +155,7 @@ gemmd_status stream_run(int stream, const struct prepared_plan *prepared, const 
     return GEMMD_OK;
 }
 
-/* Panels are cut to take under a millisecond of a GPU. The CPU may fairly take any time. */
+/* Panels are cut to take milliseconds of a GPU at most. The CPU may fairly take any time. */
 static void check_for_hang(const struct stream *stream)
 {
     const int64_t seconds = settings()->kernel_seconds;

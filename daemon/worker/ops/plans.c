@@ -189,7 +189,8 @@ static gemmd_status serve_candidates(struct job *job)
     struct gpu gpu;
     struct candidate chosen;
     TRY(read_problem(job, &gpu));
-    const struct preference bounds = {.max_sms = asked->preference.max_sms};
+    const struct preference bounds = {.max_sms = asked->preference.max_sms,
+                                      .no_copies = asked->preference.no_copies};
     writer_begin_reply(&job->reply, job->id);
     if (planner_choose(&asked->problem, &gpu, &bounds, &chosen) == GEMMD_OK)
         put_candidate(&job->reply, "chosen", &chosen, NULL);

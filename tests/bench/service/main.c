@@ -7,7 +7,8 @@
 
 static const char help[] =
     "usage: service-bench [OPTION]... PART\n"
-    "PART is transfers, small, beside-large, launch, clients or rival-clients; or, for root, beside-many or "
+    "PART is transfers, small, beside-large, beside-long, launch, clients or rival-clients;\n"
+    "or, for root, beside-many or "
     "shares.\n"
     "Uses the daemon at GEMMD_SOCKET. Rows are: work, our time and the rival's in us, notes.\n"
     "  --side N      of the large products (8192)\n"
@@ -39,10 +40,15 @@ int main(int count, char **words)
     static const struct {
         const char *name;
         void (*run)(void);
-    } parts[] = {{"transfers", part_transfers},       {"small", part_small},
-                 {"beside-large", part_beside_large}, {"launch", part_launch},
-                 {"clients", part_clients},           {"rival-clients", part_rival_clients},
-                 {"beside-many", part_beside_many},   {"shares", part_shares}};
+    } parts[] = {{"transfers", part_transfers},
+                 {"small", part_small},
+                 {"beside-large", part_beside_large},
+                 {"beside-long", part_beside_long},
+                 {"launch", part_launch},
+                 {"clients", part_clients},
+                 {"rival-clients", part_rival_clients},
+                 {"beside-many", part_beside_many},
+                 {"shares", part_shares}};
     const bool understood = parse_options(count, words);
     for (size_t i = 0; understood && i < COUNT(parts); i++)
         if (strcmp(words[optind], parts[i].name) == 0)

@@ -133,12 +133,11 @@ static void *repeat_large(void *runner)
 }
 
 /* The small products are spaced out. Back to back, many quick ones would hide each stall. */
-void part_beside_large(void)
+static void time_small_beside(const char *work, gemmd_type type, int side)
 {
-    const int side = 2 * service.side;
     gemmd_client *large_client = connect_client(), *client = connect_client();
-    struct runner *large = new_runner(
-        call_daemon, random_product(GEMMD_BF16, side, side, side, MEMORY_HEAP, NULL), large_client);
+    struct runner *large =
+        new_runner(call_daemon, random_product(type, side, side, side, MEMORY_HEAP, NULL), large_client);
     struct runner *small =
         new_runner(call_daemon,
                    random_product(GEMMD_F32, SMALL_SIDE, SMALL_SIDE, SMALL_SIDE, MEMORY_HEAP, NULL), client);
@@ -161,9 +160,19 @@ void part_beside_large(void)
     snprintf(note, sizeof note, "%d small products, median %.0f, most %.0f us; %d large, of %.0f ms",
              small->sample_count, middle, small->samples[small->sample_count - 1], large->sample_count,
              median(large) / 1e3);
-    print_row("beside_large", small->samples[small->sample_count * 99 / 100], NAN, NULL, note);
+    print_row(work, small->samples[small->sample_count * 99 / 100], NAN, NULL, note);
     free(large);
     free(small);
+}
+
+void part_beside_large(void)
+{
+    time_small_beside("beside_large", GEMMD_BF16, 2 * service.side);
+}
+
+void part_beside_long(void)
+{
+    time_small_beside("beside_long", GEMMD_CF64, service.side);
 }
 
 static void launch_plan_of(struct runner *runner)

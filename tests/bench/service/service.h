@@ -15,7 +15,7 @@ struct service_options {
 extern struct service_options service;
 
 void part_transfers(void), part_small(void), part_beside_large(void), part_launch(void);
-void part_beside_many(void), part_shares(void);
+void part_beside_long(void), part_beside_many(void), part_shares(void);
 void part_clients(void), part_rival_clients(void);
 
 /* `result` may be NULL. NaN is a figure that was not measured. */

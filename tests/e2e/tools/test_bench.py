@@ -83,6 +83,14 @@ def test_the_race_of_routines_checks_and_reports_its_rows():
     assert "OpenBLAS's" in printed and printed.count("\n| ") == 2 + len(rows) + 1
 
 
+def test_the_race_of_the_shim_against_strict_checks_and_reports_its_rows():
+    env = {"PYTHONPATH": f"{ROOT / 'tests'}:{ROOT / 'client/python'}"}
+    printed = script(
+        "blas_emulation.py", "--devices=cpu", "--min-flops=0", "f64:30", "cf64:20", env=env
+    ).stdout
+    assert [line.split("|")[1].strip() for line in printed.splitlines()[2:]] == ["f64 30³", "cf64 20³"]
+
+
 def test_a_race_gives_the_time_of_one_product(bench, fake_gpus):
     _, (row,) = bench("race", fake_gpus("9.0"))
     assert float(row["us"]) == float(row["constant_b_us"]) == 1000 * int(row["launches"])  # the fake's clock

@@ -193,3 +193,14 @@ def test_plans_and_their_kernels_are_served(fake_daemon, cpu_daemon):
             client.call("kernel", name="-DX")
     with Client(cpu_daemon) as client, refused("unsupported: .*needs a GPU"):
         client.call("plan", **problem)
+
+
+@pytest.mark.parametrize("place", ["region", "stream"])
+def test_a_gpu_keeps_the_parts_of_an_operand_that_every_batch_reads(start_daemon, shared_cache, rng, place):
+    daemon = start_daemon(gpus="9.0", cache=shared_cache)
+    product = Product(a=whole(rng, "f32", 2048, 8), b=whole(rng, "f32", 2, 8, 1024))
+    with Client(daemon, window_bytes=MIB) as client:
+        verify(client, product, place)
+    status = device_status(daemon)
+    assert status["launches"] > 4
+    assert status["uploaded_bytes"] == sum(operand.nbytes for operand in product.operands.values())

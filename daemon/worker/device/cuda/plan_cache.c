@@ -7,9 +7,11 @@
 #include <xxhash.h>
 
 #include "daemon/common/log.h"
+#include "kernels/families/table.h"
 #include "kernels/plan/layers/layers.h"
 
 enum { SETS = 64, WAYS = 4 };
+enum { SPARED_SHARE = 32 }; /* a long panel leaves one SM in this many */
 
 /* Everything that a plan depends on, with no padding, so that it can be hashed and compared as bytes. */
 struct key {
@@ -128,16 +130,34 @@ static void make_key(const struct problem *problem, const struct plan_request *r
     key->preference[0] = preference->slices;
     key->preference[1] = preference->swizzle;
     key->preference[2] = preference->max_sms;
-    key->preference[3] = 4 * preference->raster + 2 * preference->no_copies + preference->ignore_tuning;
+    key->preference[3] =
+        8 * preference->raster + 4 * request->is_long + 2 * preference->no_copies + preference->ignore_tuning;
     key->summation = request->summation;
     key->tuned = find_tuning(request->whole, preference);
     strncpy(key->kernel, preference->kernel, sizeof key->kernel); /* pads with zeros */
 }
 
+/* A persistent kernel holds its SMs until it ends, so a long panel is planned for fewer. max_sms would also
+ * throttle its kernels of many short blocks, which make way by themselves. */
+static struct gpu gpu_for(const struct plan_request *request)
+{
+    struct gpu gpu = worker.setup.gpu;
+    if (!request->is_long || gpu.sm_count == 1)
+        return gpu;
+    gpu.sm_count -= MAX(gpu.sm_count / SPARED_SHARE, 1);
+    for (int size = 1; size <= GPU_CLUSTER_MAX; size++)
+        gpu.active_clusters[size] = MIN(gpu.active_clusters[size], gpu.sm_count / size);
+    return gpu;
+}
+
 static gemmd_status fill(struct remembered *entry, const struct problem *problem,
                          const struct plan_request *request)
 {
-    const gemmd_status status = plan_afresh(problem, &worker.setup.gpu, request, &entry->best);
+    const struct gpu gpu = gpu_for(request);
+    const gemmd_status status = plan_afresh(problem, &gpu, request, &entry->best);
+    /* A launch that started early would wait on the spared SMs. */
+    for (int index = 0; request->is_long && index < PLAN_LAUNCHES_MAX; index++)
+        entry->best.plan.launches[index].dependent = false;
     entry->loaded = false;
     entry->impossible = status != GEMMD_OK && request->summation;
     return entry->impossible ? GEMMD_OK : status;
@@ -169,6 +189,18 @@ static gemmd_status find(const struct problem *problem, const struct plan_reques
     return GEMMD_OK;
 }
 
+gemmd_status plan_cache_estimate(const struct problem *problem, const struct plan_request *request,
+                                 struct estimate *estimate)
+{
+    struct remembered *entry;
+    struct kernel_spec spec;
+    TRY(find(problem, request, &entry));
+    TRY(spec_parse(entry->best.plan.kernel, &spec));
+    *estimate = (struct estimate){entry->best.candidate.microseconds, entry->best.plan.workspace_bytes,
+                                  spec.via == GEMMD_S8};
+    return GEMMD_OK;
+}
+
 gemmd_status plan_cache_prepare(const struct problem *problem, const struct plan_request *request,
                                 struct prepared_plan *prepared)
 {
@@ -177,9 +209,9 @@ gemmd_status plan_cache_prepare(const struct problem *problem, const struct plan
     if (entry->impossible)
         return FAIL(GEMMD_ERROR_UNSUPPORTED, "no kernel keeps that order of summation");
     if (!entry->loaded) {
+        const struct gpu gpu = gpu_for(request);
         prepared->kernel = entry->best.plan.kernel;
-        TRY(cold_require(problem, &worker.setup.gpu, request, &entry->best, true, &entry->detail.plan,
-                         entry->kernels));
+        TRY(cold_require(problem, &gpu, request, &entry->best, true, &entry->detail.plan, entry->kernels));
         for (uint32_t index = 0; index < entry->detail.plan->launch_count; index++)
             entry->detail.functions[index] = entry->kernels[index]->loaded.function;
         entry->loaded = entry->detail.plan == &entry->best.plan;

@@ -12,6 +12,8 @@ struct loaded_plan {
 
 gemmd_status plan_cache_prepare(const struct problem *problem, const struct plan_request *request,
                                 struct prepared_plan *prepared);
+gemmd_status plan_cache_estimate(const struct problem *problem, const struct plan_request *request,
+                                 struct estimate *estimate);
 /* Afresh, for a context that may have only a part of the GPU. */
 gemmd_status plan_afresh(const struct problem *problem, const struct gpu *gpu,
                          const struct plan_request *request, struct best_plan *best);

@@ -75,15 +75,26 @@ static gemmd_status keep_whole(const struct job *job, const struct pace *pace)
     int64_t bytes = 0;
     for (enum operand_id id = 0; id < OPERAND_COUNT; id++)
         bytes += binding_is_on_host(&job->bindings[id]) ? tiling_buffer_bytes(whole, problem, id) : 0;
-    if (bytes > pipeline_budget())
+    const int64_t budget = pipeline_budgets().needed;
+    if (bytes > budget)
         return FAIL(GEMMD_ERROR_LIMIT,
                     "%s has %" PRId64 " bytes in host memory, and one request may have %" PRId64
                     "; make its weights resident, or send fewer rows",
-                    name, bytes, pipeline_budget());
+                    name, bytes, budget);
     const double most = MIN(WHOLE_WORK_MAX, WHOLE_PANELS_MAX * pace->panel_work);
     if (tiling_panel_work(whole, problem) > most)
         return FAIL(GEMMD_ERROR_LIMIT, "%s is %.2g times the work that one request may be; send fewer rows",
                     name, tiling_panel_work(whole, problem) / most);
+    return GEMMD_OK;
+}
+
+static gemmd_status cut(const struct job *job, const struct pace *pace)
+{
+    struct gemm_call *call = call_of(job);
+    const struct budgets budgets = pipeline_budgets();
+    TRY(tiling_choose(&call->problem, budgets.needed, runs_whole(job) ? NULL : pace, &call->tiling));
+    const struct plan_request request = gemm_plan_request(job);
+    long_panels_choose(&call->problem, &request, device, budgets, &call->tiling);
     return GEMMD_OK;
 }
 
@@ -108,10 +119,7 @@ static gemmd_status gemm_accept(struct job *job)
     TRY(job_bind_window(job));
     TRY(find_symmetry(job));
     const struct pace pace = device->pace(problem);
-    if (problem->op == OP_GEMM)
-        TRY(tiling_choose(problem, pipeline_budget(), runs_whole(job) ? NULL : &pace, &call_of(job)->tiling));
-    else
-        TRY(keep_whole(job, &pace));
+    TRY(problem->op == OP_GEMM ? cut(job, &pace) : keep_whole(job, &pace));
     job->small = small_suits(job);
     request_cache_remember(job);
     return GEMMD_OK;

@@ -34,7 +34,8 @@ struct plan_request gemm_plan_request(const struct job *job)
     return (struct plan_request){.preference = &call_of(job)->preference,
                                  .whole = call_of(job)->tiling.panels > 1 ? &call_of(job)->problem : NULL,
                                  .uid = job->connection->user->uid,
-                                 .since = job->received_at};
+                                 .since = job->received_at,
+                                 .is_long = call_of(job)->tiling.is_long};
 }
 
 /* A user's only product may pass device_bytes by its workspace, but not by just any size. */

@@ -5,14 +5,9 @@
 
 #include "daemon/worker/job/memory_turns.h"
 #include "daemon/worker/job/transfer.h"
+#include "daemon/worker/ops/gemm/rings.h"
 
 enum { PIPELINE_PANELS_AHEAD = 2 };
-
-struct ring {
-    int64_t offset, buffer_bytes; /* in the pipeline's memory */
-    int64_t period;               /* panels for which one part is used */
-    int buffers;                  /* 0 for an operand that is resident or unused */
-};
 
 struct launched_panel {
     struct event event;
@@ -20,8 +15,8 @@ struct launched_panel {
 };
 
 struct pipeline {
-    struct ring rings[OPERAND_COUNT];
-    int64_t sums_offset, bytes;
+    struct ring rings[OPERAND_COUNT];                   /* zeroed for an operand that is resident or unused */
+    int64_t offsets[OPERAND_COUNT], sums_offset, bytes; /* in `memory` */
     struct block memory;
     struct memory_turn memory_turn;
     struct stream_turn compute_turn;
@@ -35,29 +30,56 @@ struct pipeline {
     struct stopwatch computing;
 };
 
-static const int64_t BUDGET_MAX = INT64_C(4) << 30;
+static const int64_t NEEDED_BYTES_MAX = INT64_C(4) << 30, AMPLE_BYTES_MAX = INT64_C(16) << 30;
 
-int64_t pipeline_budget(void)
+struct budgets pipeline_budgets(void)
 {
     /* The rest is for tensors, workspaces and other products. */
-    return MIN(BUDGET_MAX, MIN(resource_limit(RESOURCE_DEVICE) / 2, worker.memory_bytes / 4));
+    const int64_t share = MIN(resource_limit(RESOURCE_DEVICE) / 2, worker.memory_bytes / 4);
+    return (struct budgets){MIN(NEEDED_BYTES_MAX, share), device->is_gpu ? MIN(AMPLE_BYTES_MAX, share) : 0};
 }
 
-static void lay_out_rings(struct job *job)
+/* Ordinary panels were cut so that their buffers overlap within the budget. */
+static enum buffering least_buffering(const struct job *job)
+{
+    return call_of(job)->tiling.is_long ? BUFFERING_SINGLE : BUFFERING_OVERLAPS;
+}
+
+static void lay_out_rings(struct job *job, enum buffering buffering)
 {
     struct pipeline *pipeline = gemm_of(job)->pipeline;
+    pipeline->bytes = 0;
     for (enum operand_id id = 0; id < OPERAND_COUNT; id++) {
-        struct ring *ring = &pipeline->rings[id];
-        ring->period = tiling_period(&call_of(job)->tiling, &call_of(job)->problem, id);
         if (!binding_is_on_host(&job->bindings[id]))
             continue;
-        ring->offset = pipeline->bytes;
-        ring->buffers = tiling_buffers(&call_of(job)->tiling, &call_of(job)->problem, id);
-        ring->buffer_bytes = tiling_buffer_bytes(&call_of(job)->tiling, &call_of(job)->problem, id);
-        pipeline->bytes += ring->buffers * ring->buffer_bytes;
+        pipeline->rings[id] = ring_make(&call_of(job)->tiling, &call_of(job)->problem, id, buffering);
+        pipeline->offsets[id] = pipeline->bytes;
+        pipeline->bytes += pipeline->rings[id].buffers * pipeline->rings[id].buffer_bytes;
     }
     pipeline->sums_offset = pipeline->bytes;
     pipeline->bytes += tiling_sums_bytes(&call_of(job)->tiling, &call_of(job)->problem);
+}
+
+/* Nobody waits for these, and nothing fails for want of them. */
+static bool take_spare_buffers(struct job *job, enum buffering buffering)
+{
+    struct pipeline *pipeline = gemm_of(job)->pipeline;
+    if (memory_turns_waiting() ||
+        rings_bytes(&call_of(job)->tiling, &call_of(job)->problem, buffering) > pipeline_budgets().ample)
+        return false;
+    lay_out_rings(job, buffering);
+    return user_has_room(job->connection->user, RESOURCE_DEVICE,
+                         pipeline->bytes + pipeline->memory_turn.workspace_bytes) &&
+           pool_take(pipeline->bytes, &pipeline->memory) == GEMMD_OK;
+}
+
+static gemmd_status take_buffers(struct job *job)
+{
+    for (enum buffering buffering = BUFFERING_KEEPS; buffering < least_buffering(job); buffering++)
+        if (take_spare_buffers(job, buffering))
+            return GEMMD_OK;
+    lay_out_rings(job, least_buffering(job));
+    return pool_take(gemm_of(job)->pipeline->bytes, &gemm_of(job)->pipeline->memory);
 }
 
 /* All products share the compute stream's workspace, and each is charged for what it uses of it. */
@@ -65,9 +87,9 @@ static gemmd_status take_memory(struct job *job)
 {
     struct pipeline *pipeline = gemm_of(job)->pipeline;
     const int64_t workspace_bytes = pipeline->memory_turn.workspace_bytes;
-    TRY(user_check(job->connection->user, RESOURCE_DEVICE, pipeline->bytes));
+    TRY(user_check(job->connection->user, RESOURCE_DEVICE, pipeline->memory_turn.bytes));
     TRY(stream_reserve_workspace(STREAM_COMPUTE, workspace_bytes));
-    TRY(pool_take(pipeline->bytes, &pipeline->memory));
+    TRY(take_buffers(job));
     working_memory_charge(job->connection->user, pipeline->bytes + workspace_bytes);
     return GEMMD_OK;
 }
@@ -76,7 +98,7 @@ static uint64_t buffer_address(const struct pipeline *pipeline, enum operand_id 
 {
     const struct ring *ring = &pipeline->rings[id];
     return pipeline->memory.address +
-           (uint64_t)(ring->offset + panel / ring->period % ring->buffers * ring->buffer_bytes);
+           (uint64_t)(pipeline->offsets[id] + ring_part(ring, panel) % ring->buffers * ring->buffer_bytes);
 }
 
 static void begin_transfer(struct job *job, struct flow *flow, enum operand_id id, int64_t index)
@@ -102,8 +124,8 @@ static void upload(struct job *job)
         const enum operand_id id = pipeline->upload_operand;
         const struct ring *ring = &pipeline->rings[id];
         const int64_t panel = pipeline->upload_panel;
-        if (id != OPERAND_D && ring->buffers && panel % ring->period == 0) {
-            if (pipeline->computed < panel - (ring->buffers - 1) * ring->period)
+        if (id != OPERAND_D && ring->buffers && ring_is_first_reader(ring, panel)) {
+            if (pipeline->computed < ring_panels_before(ring, ring_part(ring, panel)))
                 return; /* an earlier panel still reads the buffer */
             begin_transfer(job, &job->transfers->up, id, panel);
         }
@@ -118,7 +140,7 @@ static bool panel_is_ready(const struct job *job, int64_t panel)
     int64_t uploads = 0;
     for (enum operand_id id = 0; id < OPERAND_COUNT; id++)
         if (id != OPERAND_D && rings[id].buffers)
-            uploads += panel / rings[id].period + 1;
+            uploads += ring_parts_until(&rings[id], panel);
     return job->transfers->up.ended >= uploads &&
            (!output->buffers || job->transfers->down.ended > panel / output->period - output->buffers);
 }
@@ -154,8 +176,9 @@ static bool may_launch(const struct job *job)
     const struct gemm_job *gemm = gemm_of(job);
     const struct tiling *tiling = &gemm->call.tiling;
     struct pipeline *pipeline = gemm->pipeline;
+    const int ahead = tiling->is_long ? 1 : PIPELINE_PANELS_AHEAD; /* others wait for all that is queued */
     return job->status == GEMMD_OK && gemm->launched < tiling->panels &&
-           pipeline->computing.running < PIPELINE_PANELS_AHEAD && panel_is_ready(job, gemm->launched) &&
+           pipeline->computing.running < ahead && panel_is_ready(job, gemm->launched) &&
            stream_take_turn(STREAM_COMPUTE, &pipeline->compute_turn, job->connection->user,
                             pipeline->panel_cost);
 }
@@ -277,7 +300,7 @@ void pipeline_start(struct job *job)
     if (symmetry_is_triangle(&call_of(job)->problem) && job->output->kind == PLACE_INLINE)
         memset(job->output->host, 0, (size_t)job->output->bytes);
     job->resume = resume;
-    lay_out_rings(job);
+    lay_out_rings(job, least_buffering(job));
     const struct gemm_call *call = call_of(job);
     pipeline->memory_turn = (struct memory_turn){job, pipeline->bytes, .take = take_memory};
     pipeline->compute_turn = job_stream_turn(job);

@@ -1,7 +1,7 @@
 /* Runs a tiled product, so that uploads for later panels and downloads of earlier ones overlap the
  * arithmetic.
  *
- * Each operand in host memory goes round a ring of a few device buffers, all reserved before anything moves.
+ * Each operand in host memory goes round a ring of device buffers, all reserved before anything moves.
  * Three counters chase each other: blocks uploaded, panels computed and blocks downloaded. A panel is
  * launched once its inputs are up and its D buffer has been emptied, and a buffer is refilled once the panels
  * that read it have been computed. The loop enforces this as events arrive, so no CUDA stream ever waits for
@@ -9,8 +9,8 @@
 #pragma once
 
 #include "daemon/worker/ops/gemm/gemm_job.h"
+#include "daemon/worker/ops/gemm/long_panels.h"
 
-/* The device memory that a product is cut to fit. Follows the configuration, never the load. */
-int64_t pipeline_budget(void);
+struct budgets pipeline_budgets(void);
 
 void pipeline_start(struct job *job);

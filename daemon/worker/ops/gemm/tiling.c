@@ -105,14 +105,20 @@ struct panel tiling_panel(const struct tiling *tiling, int64_t index)
     return panel;
 }
 
+bool tiling_steps_through(const struct tiling *tiling, const struct problem *problem, enum operand_id id,
+                          enum axis axis)
+{
+    return tiling->count[axis] > 1 &&
+           (axis == AXIS_BATCH ? problem->operands[id].batch_stride != 0 : operand_spans(problem, id, axis));
+}
+
 int64_t tiling_period(const struct tiling *tiling, const struct problem *problem, enum operand_id id)
 {
     int64_t period = 1;
     for (int level = AXIS_COUNT - 1; level >= 0; level--) {
         const enum axis axis = tiling->order[level];
-        const bool follows =
-            axis == AXIS_BATCH ? problem->operands[id].batch_stride != 0 : operand_spans(problem, id, axis);
-        if ((follows || (is_triangular(tiling) && level == 2)) && tiling->count[axis] > 1)
+        if (tiling_steps_through(tiling, problem, id, axis) ||
+            (is_triangular(tiling) && level == 2 && tiling->count[axis] > 1))
             break;
         period *= tiling->count[axis];
     }
@@ -168,7 +174,7 @@ static int64_t footprint(const struct tiling *tiling, const struct problem *prob
 }
 
 /* Counts saturate, for tilings that are only tried. */
-static void resize(struct tiling *tiling, enum axis axis, int64_t size)
+void tiling_resize(struct tiling *tiling, enum axis axis, int64_t size)
 {
     tiling->size[axis] = MIN(size, tiling->extent[axis]);
     tiling->count[axis] = tiling->extent[axis] ? howmany(tiling->extent[axis], tiling->size[axis]) : 1;
@@ -183,9 +189,9 @@ static void halve(struct tiling *tiling, const struct problem *problem, enum axi
 {
     const int64_t half = howmany(tiling->size[axis], 2);
     const int64_t unit = axis == AXIS_BATCH ? 1 : tiling->size[axis] > PANEL_UNIT ? PANEL_UNIT : SIZE_MIN;
-    resize(tiling, axis, roundup(half, MAX(unit, problem_block(problem, axis))));
+    tiling_resize(tiling, axis, roundup(half, MAX(unit, problem_block(problem, axis))));
     if (symmetry_is_square(problem) && (axis == AXIS_M || axis == AXIS_N))
-        resize(tiling, axis == AXIS_M ? AXIS_N : AXIS_M, tiling->size[axis]);
+        tiling_resize(tiling, axis == AXIS_M ? AXIS_N : AXIS_M, tiling->size[axis]);
 }
 
 /* One of A and B stays on the device while panels of the other stream past it. Panels follow D's lines, so
@@ -237,16 +243,17 @@ static void tile_for_overlap(struct tiling *tiling, const struct problem *proble
     const int64_t wanted = (int64_t)MAX(for_bus, tiling_panel_work(tiling, problem) / pace->panel_work);
     if (wanted < 2)
         return;
-    resize(tiling, AXIS_BATCH, howmany(problem->batch, wanted));
+    tiling_resize(tiling, AXIS_BATCH, howmany(problem->batch, wanted));
     if (symmetry_is_square(problem)) {
         tile_square(tiling, problem, pace);
         return;
     }
     if (problem->batch < wanted) {
         const int64_t size = howmany(tiling->extent[streamed], wanted / problem->batch);
-        resize(tiling, streamed,
-               roundup(size, size > PANEL_UNIT ? PANEL_UNIT
-                                               : MAX(pace->streamed_min, problem_block(problem, streamed))));
+        tiling_resize(tiling, streamed,
+                      roundup(size, size > PANEL_UNIT
+                                        ? PANEL_UNIT
+                                        : MAX(pace->streamed_min, problem_block(problem, streamed))));
     }
     while (tiling_panel_work(tiling, problem) > 2 * pace->panel_work &&
            tiling->size[stationary] > MAX(pace->stationary_min, problem_block(problem, stationary)))

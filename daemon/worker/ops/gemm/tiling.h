@@ -21,6 +21,7 @@ struct tiling {
     enum axis order[AXIS_COUNT]; /* slowest first; k is always last */
     int64_t panels;
     enum symmetry symmetry; /* for a triangle, the loops over m and n leave out the blocks beyond it */
+    bool is_long;           /* see long_panels.h */
 };
 
 struct panel {
@@ -32,10 +33,14 @@ struct panel {
 gemmd_status tiling_choose(const struct problem *problem, int64_t budget, const struct pace *pace,
                            struct tiling *tiling);
 struct tiling tiling_whole(const struct problem *problem);
+void tiling_resize(struct tiling *tiling, enum axis axis, int64_t size);
 struct panel tiling_panel(const struct tiling *tiling, int64_t index);
 /* The time that one panel takes, in f16 operations. */
 double tiling_panel_work(const struct tiling *tiling, const struct problem *problem);
 
+/* Whether the loop along this axis moves from one part of the operand to another. */
+bool tiling_steps_through(const struct tiling *tiling, const struct problem *problem, enum operand_id id,
+                          enum axis axis);
 /* How many panels in a row use the same part of the operand. */
 int64_t tiling_period(const struct tiling *tiling, const struct problem *problem, enum operand_id id);
 /* How many parts of it are on the device at once, and the room that each needs. */
