@@ -140,7 +140,7 @@ bool panels_copy_nothing(const struct product *p)
 bool panels_may_be_one(const struct product *p, int64_t bytes)
 {
     const double smaller = p->m > p->n ? bytes_for_each_k(p, 0, p->n) : bytes_for_each_k(p, p->m, 0);
-    return rule_is_lopsided(p) &&
+    return rule_is_lopsided(p) && !panels_copy_nothing(p) &&
            smaller * (double)roundup(p->k, ROW_PADDING) * (double)p->batch <= (double)bytes;
 }
 

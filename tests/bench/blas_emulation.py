@@ -1,16 +1,14 @@
 """What the daemon gains from s8: NumPy's product under the shim, against the same with precision=strict."""
 
 import argparse
-import contextlib
 import random
 import statistics
-import tempfile
 from pathlib import Path
 
+from daemons import new_daemon
 from figures import markdown
 
 from support.blas import counts, preloaded
-from support.daemon import Daemon
 from support.interpreter import Python
 
 SIDE = (Path(__file__).parent / "blas_sides/emulation.py").read_text()
@@ -51,18 +49,16 @@ def main() -> None:
     parser.add_argument("--min-flops", help="as GEMMD_BLAS_MIN_FLOPS; without it the shim decides")
     parser.add_argument("--devices", default="gpu")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        daemon = Daemon(Path(folder), devices=options.devices)
-        with contextlib.closing(daemon.start()):
-            with Python(SIDE, preloaded(daemon, 0, None)) as earlier:  # it waits for the kernels
-                for name, side in (row.split(":") for row in options.rows):
-                    earlier(f"len(np.matmul(*np.zeros((2, {side}, {side}), {TYPES[name]!r})))")
-            print(markdown(HEADER, []))
-            with Python(SIDE, preloaded(daemon, options.min_flops)) as python:
-                for row in options.rows:
-                    race(python, row, options.rounds)
-            ((offloaded, _),) = counts(python.stderr)
-            assert offloaded == len(options.rows) * (options.rounds + 1), python.stderr
+    with new_daemon(options.devices) as daemon:
+        with Python(SIDE, preloaded(daemon, 0, None)) as earlier:  # it waits for the kernels
+            for name, side in (row.split(":") for row in options.rows):
+                earlier(f"len(np.matmul(*np.zeros((2, {side}, {side}), {TYPES[name]!r})))")
+        print(markdown(HEADER, []))
+        with Python(SIDE, preloaded(daemon, options.min_flops)) as python:
+            for row in options.rows:
+                race(python, row, options.rounds)
+        ((offloaded, _),) = counts(python.stderr)
+        assert offloaded == len(options.rows) * (options.rounds + 1), python.stderr
 
 
 if __name__ == "__main__":

@@ -1,15 +1,14 @@
 """Races single routines of the BLAS, LAPACK and NumPy, with and without the shim. See docs/blas.md."""
 
 import argparse
-import contextlib
 import math
 import signal
 import statistics
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from blas_host import free_openblas
+from daemons import new_daemon
 from figures import markdown
 
 from blas import alone
@@ -100,19 +99,17 @@ def main() -> None:
     parser.add_argument("--min-flops", help="as GEMMD_BLAS_MIN_FLOPS; without it the shim decides")
     parser.add_argument("--devices", default="gpu")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        daemon = Daemon(Path(folder), devices=options.devices)
-        with contextlib.closing(daemon.start()):
-            print(free_openblas(), end="\n\n")
-            env = {**preloaded(daemon, options.min_flops, None), "LD_PRELOAD": None}
-            with Python(SIDE, env, EXEC) as ours, Python(SIDE, {}) as plain:
-                if not options.min_flops:
-                    load_code(daemon, options.rows)
-                try:
-                    race_all(options.rows, ours, plain)
-                finally:
-                    ours.send_signal(signal.SIGCONT)
-                    plain.send_signal(signal.SIGCONT)
+    with new_daemon(options.devices) as daemon:
+        print(free_openblas(), end="\n\n")
+        env = {**preloaded(daemon, options.min_flops, None), "LD_PRELOAD": None}
+        with Python(SIDE, env, EXEC) as ours, Python(SIDE, {}) as plain:
+            if not options.min_flops:
+                load_code(daemon, options.rows)
+            try:
+                race_all(options.rows, ours, plain)
+            finally:
+                ours.send_signal(signal.SIGCONT)
+                plain.send_signal(signal.SIGCONT)
 
 
 if __name__ == "__main__":

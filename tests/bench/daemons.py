@@ -18,3 +18,13 @@ def gpu_daemon(cache: Path, *flags: str) -> Iterator[Daemon]:
             yield daemon
         finally:
             daemon.close()
+
+
+@contextlib.contextmanager
+def new_daemon(devices: str) -> Iterator[Daemon]:
+    """With an empty cache of its own."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.closing(Daemon(Path(folder), devices=devices).start()) as daemon,
+    ):
+        yield daemon

@@ -181,6 +181,14 @@ def test_a_named_kernel_is_the_one_that_runs(fake_daemon, rng):
             verify(client, product, kernel="no_such_kernel")
 
 
+def test_candidates_heed_no_copies_as_a_plan_does(fake_daemon):
+    problem = {"m": 4096, "n": 4096, "k": 4096, "a": {"type": "f32"}}
+    with Client(fake_daemon) as client:
+        free, bound = (client.call("candidates", **problem, no_copies=flag) for flag in (False, True))
+        planned = client.call("plan", **problem, no_copies=True)["plan"]["kernel"]
+    assert free["chosen"]["kernel"] != bound["chosen"]["kernel"] == planned
+
+
 def test_plans_and_their_kernels_are_served(fake_daemon, cpu_daemon):
     problem = {"m": 4096, "n": 4096, "k": 4096, "a": {"type": "f16"}}
     with Client(fake_daemon) as client:
