@@ -90,3 +90,7 @@ static inline bool cuts_tiles(const struct schedule *s)
 {
     return s->shared_tiles > 0 && s->sharing_units > s->shared_tiles;
 }
+
+/* Estimates by way of s8 include this factor. A product that the guard rejects is up to a tenth slower than a
+ * native one, so a smaller gain is not taken. */
+#define VIA_S8_RISK 1.1

@@ -1,5 +1,7 @@
 #include "kernels/core/gpu.h"
 
+#include <sys/param.h>
+
 #include <stddef.h>
 
 #include "proto/count.h"
@@ -68,5 +70,13 @@ struct gpu gpu_nominal(int target_sm, unsigned features)
     /* A cluster lives in one GPC, and GPCs are uneven: an H100 has about 120 SMs for large clusters. */
     for (int size = 1; size <= GPU_CLUSTER_MAX && target_sm >= 90; size++)
         gpu.active_clusters[size] = (size <= 2 ? gpu.sm_count : 120) / size;
+    return gpu;
+}
+
+struct gpu gpu_with_spare_sms(struct gpu gpu)
+{
+    gpu.sm_count = MAX(gpu.sm_count - MAX(gpu.sm_count / 32, 1), 1);
+    for (int size = 1; size <= GPU_CLUSTER_MAX; size++)
+        gpu.active_clusters[size] = MIN(gpu.active_clusters[size], gpu.sm_count / size);
     return gpu;
 }

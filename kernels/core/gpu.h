@@ -27,6 +27,10 @@ struct gpu {
 /* A typical GPU of this architecture, for compiling ahead of time and for emitting. */
 struct gpu gpu_nominal(int target_sm, unsigned features);
 
+/* The GPU less one SM in 32, on which a plan's persistent kernels leave room for others. max_sms would also
+ * throttle its kernels of many short blocks, which make way by themselves. */
+struct gpu gpu_with_spare_sms(struct gpu gpu);
+
 /* How many times longer this architecture takes than Hopper, to which the cost model is fitted. */
 struct slowdowns {
     double clock, memory;            /* for a clock, and for a byte */

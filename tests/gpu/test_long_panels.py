@@ -34,7 +34,7 @@ def whole_error(rng, d, a, b, c):
 
 
 @pytest.mark.parametrize(
-    ("kind", "m", "n", "k"), [("cf64", 8001, 7003, 8300), ("f64", 17001, 15999, 8191)], ids=["cf64", "f64"]
+    ("kind", "m", "n", "k"), [("cf64", 8001, 7003, 8300), ("f64", 16001, 15999, 17003)], ids=["cf64", "f64"]
 )
 def test_ragged_long_panels_are_within_the_bound_wherever_operands_lie(gpu_daemon, kind, m, n, k):
     rng = np.random.default_rng(1)

@@ -22,8 +22,9 @@ static gemmd_status estimate(const struct problem *problem, const struct plan_re
     static struct plan plan;
     struct candidate chosen;
     estimates++;
-    TRY(planner_choose(problem, &gpu, request->preference, &chosen));
-    TRY(planner_lay_out(problem, &gpu, &chosen.choice, &plan));
+    const struct gpu used = request->is_long ? gpu_with_spare_sms(gpu) : gpu;
+    TRY(planner_choose(problem, &used, request->preference, &chosen));
+    TRY(planner_lay_out(problem, &used, &chosen.choice, &plan));
     *found = (struct estimate){chosen.microseconds, plan.workspace_bytes, strstr(plan.kernel, "_via_s8")};
     return GEMMD_OK;
 }
@@ -76,17 +77,21 @@ static void a_long_panel_goes_by_way_of_s8_within_the_budget_and_32_turns(void *
         struct problem problem = problem_make(one_in(2) ? GEMMD_F64 : GEMMD_CF64, m, n, k);
         const struct budgets budgets = {USUAL.needed >> below(3), USUAL.ample >> below(3)};
         const struct tiling tiling = cut(&problem, &no_preference, budgets);
-        assert_in_range(estimates, 0, 16); /* they are made on the worker's loop */
+        assert_in_range(estimates, 0, 17); /* they are made on the worker's loop */
         if (!tiling.is_long)
             continue;
         taken++;
         const struct panel first = tiling_panel(&tiling, 0);
-        const struct problem part = panel_problem(&first, &problem);
+        struct problem part = panel_problem(&first, &problem);
+        const struct plan_request request = {.preference = &no_preference, .is_long = true};
         struct estimate panel = {0};
-        require_ok(estimate(&part, &(struct plan_request){.preference = &no_preference}, &panel));
+        require_ok(estimate(&part, &request, &panel));
         assert_true(panel.goes_via_s8 && tiling_panel_work(&tiling, &problem) <= 32 * pace(&part).panel_work);
         assert_in_range(rings_bytes(&tiling, &problem, BUFFERING_SINGLE) + panel.workspace_bytes, 1,
                         budgets.needed);
+        part.precision = GEMMD_PRECISION_STRICT;
+        require_ok(estimate(&part, &request, &panel));
+        assert_true(panel.microseconds < 130e3);
     }
     assert_in_range(taken, 30, 140);
 }

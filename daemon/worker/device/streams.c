@@ -19,6 +19,7 @@ struct stream {
     int depth;
     uint64_t moved_at; /* when it last started, or reached an event */
     struct block workspace;
+    int64_t held_bytes;
     uint64_t last_item_nanoseconds;
     struct turn_queue turns; /* of a bulk stream */
 };
@@ -133,6 +134,7 @@ gemmd_status stream_reserve_workspace(int stream, int64_t bytes)
     struct block *workspace = &streams[stream].workspace;
     if (bytes <= workspace->bytes)
         return GEMMD_OK;
+    const int64_t held = MIN(workspace->bytes, streams[stream].held_bytes);
     if (workspace->bytes && streams[stream].depth) {
         struct outgrown *outgrown = malloc(sizeof *outgrown);
         if (!outgrown)
@@ -143,7 +145,15 @@ gemmd_status stream_reserve_workspace(int stream, int64_t bytes)
     }
     pool_give(workspace);
     worker_schedule_trim();
-    return pool_take(bytes, workspace);
+    const gemmd_status status = pool_take(bytes, workspace);
+    if (status != GEMMD_OK)
+        (void)pool_take(held, workspace);
+    return status;
+}
+
+void stream_hold_workspace(int stream, int64_t bytes)
+{
+    streams[stream].held_bytes += bytes;
 }
 
 gemmd_status stream_run(int stream, const struct prepared_plan *prepared, const struct problem *problem,
@@ -204,8 +214,12 @@ bool streams_trim(uint64_t age)
 {
     bool left = false;
     for (struct stream *stream = streams; stream < streams + stream_count; stream++) {
-        if (!stream->depth && uv_hrtime() - stream->moved_at >= age)
+        /* The pool's blocks may be a quarter larger than what was asked for. */
+        if (!stream->depth && uv_hrtime() - stream->moved_at >= age &&
+            stream->workspace.bytes > stream->held_bytes + stream->held_bytes / 4) {
             pool_discard(&stream->workspace);
+            (void)pool_take(stream->held_bytes, &stream->workspace); /* else the next launch tries again */
+        }
         left |= stream->workspace.bytes > 0;
     }
     return left;

@@ -41,6 +41,8 @@ bool streams_expect_small(void);
 
 /* Grows the stream's one workspace, if need be. */
 gemmd_status stream_reserve_workspace(int stream, int64_t bytes);
+/* So much of it stays for a product that has started, however long that waits. A negative amount lets go. */
+void stream_hold_workspace(int stream, int64_t bytes);
 /* Queues a product, to be followed by an event. */
 gemmd_status stream_run(int stream, const struct prepared_plan *prepared, const struct problem *problem,
                         const uint64_t addresses[OPERAND_COUNT]);
@@ -48,5 +50,6 @@ gemmd_status stream_run(int stream, const struct prepared_plan *prepared, const 
 /* Aborts the worker if the device has failed or hangs. */
 void streams_poll(void);
 bool streams_busy(void);
-/* Frees workspaces that have been idle for `age` nanoseconds. Returns whether any are left. */
+/* Frees workspaces that have been idle for `age` nanoseconds, but for what is held. Returns whether any are
+ * left. */
 bool streams_trim(uint64_t age);

@@ -101,6 +101,16 @@ bool memory_turns_waiting(void)
     return !TAILQ_EMPTY(&waiting);
 }
 
+bool memory_turn_has_rivals(const struct memory_turn *turn)
+{
+    const struct memory_turn *other;
+    TAILQ_FOREACH (other, &waiting, link)
+        if (other != turn &&
+            (other->job->connection->user == turn->job->connection->user || !waits_for_own_limit(other)))
+            return true;
+    return false;
+}
+
 void memory_turns_grant(void)
 {
     struct memory_turn *turn;

@@ -31,5 +31,7 @@ void working_memory_moves(void);
 bool working_memory_will_return(void);
 
 bool memory_turns_waiting(void);
+/* Whether another job waits for memory that this one could take. */
+bool memory_turn_has_rivals(const struct memory_turn *turn);
 /* For the loop, when jobs are woken. */
 void memory_turns_grant(void);

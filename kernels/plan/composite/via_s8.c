@@ -25,9 +25,6 @@ static const double TRANSPOSED_PER_MB = 0.56; /* the same, to rewrite an operand
 static const double CRT_PER_MB = 0.39;
 static const double S8_PER_SM = 5.6e6; /* multiply-adds in a microsecond, at the power limit */
 static const double S8_TILE_K = 400;   /* the k that takes as long as a tile's epilogue */
-/* A product that the guard rejects is about a tenth slower than a native one, so a smaller gain is not taken.
- */
-static const double RISK = 1.1;
 
 /* Estimates: the scout's launch, and the time of one of its samples for each byte of a row. */
 static const double SCOUT_MICROSECONDS = 3, SCOUT_PER_BYTE = 1e-4;
@@ -124,8 +121,8 @@ static double via_s8_microseconds(const struct arrangement *a)
     const double rewriting =
         (rewriting_microseconds(a, &p, &a->x.side) + rewriting_microseconds(a, &p, &a->y.side)) *
         fmax(1, a->gpu->sm_count / groups);
-    return RISK * (LAUNCHES_MICROSECONDS + rewriting + products_microseconds(a, &p, 1) +
-                   avoidable_microseconds(a, &p));
+    return VIA_S8_RISK * (LAUNCHES_MICROSECONDS + rewriting + products_microseconds(a, &p, 1) +
+                          avoidable_microseconds(a, &p));
 }
 
 struct search {

@@ -11,7 +11,6 @@
 #include "kernels/plan/layers/layers.h"
 
 enum { SETS = 64, WAYS = 4 };
-enum { SPARED_SHARE = 32 }; /* a long panel leaves one SM in this many */
 
 /* Everything that a plan depends on, with no padding, so that it can be hashed and compared as bytes. */
 struct key {
@@ -137,17 +136,9 @@ static void make_key(const struct problem *problem, const struct plan_request *r
     strncpy(key->kernel, preference->kernel, sizeof key->kernel); /* pads with zeros */
 }
 
-/* A persistent kernel holds its SMs until it ends, so a long panel is planned for fewer. max_sms would also
- * throttle its kernels of many short blocks, which make way by themselves. */
 static struct gpu gpu_for(const struct plan_request *request)
 {
-    struct gpu gpu = worker.setup.gpu;
-    if (!request->is_long || gpu.sm_count == 1)
-        return gpu;
-    gpu.sm_count -= MAX(gpu.sm_count / SPARED_SHARE, 1);
-    for (int size = 1; size <= GPU_CLUSTER_MAX; size++)
-        gpu.active_clusters[size] = MIN(gpu.active_clusters[size], gpu.sm_count / size);
-    return gpu;
+    return request->is_long ? gpu_with_spare_sms(worker.setup.gpu) : worker.setup.gpu;
 }
 
 static gemmd_status fill(struct remembered *entry, const struct problem *problem,

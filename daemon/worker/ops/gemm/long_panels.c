@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "daemon/worker/ops/gemm/rings.h"
+#include "kernels/core/cost.h"
 #include "proto/dtype.h"
 
 enum {
@@ -14,7 +15,9 @@ enum {
 /* PCIe 5 carries 55 GB/s from a pinned region, and less where the client copies too. */
 static const double BUS_BYTES_PER_MICROSECOND = 45e3;
 /* A slower host loses more by the long panels' late start and end, so a slight gain is not taken. */
-static const double TIME_SHARE_MAX = 0.97;
+static const double TIME_SHARE_MAX = 0.95;
+/* What a panel may take if the guard rejects all of it. Only GPUs with slow f64 come near. */
+static const double NATIVE_MICROSECONDS_MAX = 100e3;
 
 static bool may_go_via_s8(const struct problem *problem, const struct preference *preference)
 {
@@ -65,7 +68,21 @@ static bool estimate_first_panel(const struct tiling *tiling, const struct probl
     const struct panel first = tiling_panel(tiling, 0);
     const struct problem part = panel_problem(&first, problem);
     request.is_long = tiling->is_long;
-    return device->estimate(&part, &request, estimate) == GEMMD_OK;
+    if (device->estimate(&part, &request, estimate) != GEMMD_OK)
+        return false;
+    estimate->microseconds /= estimate->goes_via_s8 ? VIA_S8_RISK : 1; /* the planner has weighed that */
+    return true;
+}
+
+static double work_max(const struct tiling *usual, struct problem problem, const struct plan_request *request,
+                       const struct device *device)
+{
+    struct estimate native;
+    problem.precision = GEMMD_PRECISION_STRICT;
+    if (!estimate_first_panel(usual, &problem, *request, device, &native))
+        return 0;
+    return fmin(TURNS_MAX * device->pace(&problem).panel_work,
+                tiling_panel_work(usual, &problem) * NATIVE_MICROSECONDS_MAX / native.microseconds);
 }
 
 static void cut_evenly(struct tiling *tiling, enum axis axis, int64_t parts)
@@ -97,11 +114,12 @@ void long_panels_choose(const struct problem *problem, const struct plan_request
     if (tiling_panel_work(&tried, problem) < TURNS_MIN * turn ||
         !estimate_first_panel(tiling, problem, *request, device, &panel))
         return;
+    const double most = work_max(tiling, *problem, request, device);
     double least = TIME_SHARE_MAX * pipeline_microseconds(tiling, problem, budgets.ample, panel.microseconds);
     cut_evenly(&tried, AXIS_K, howmany(problem->k, DEPTH_MAX));
     do {
         const int64_t room = budgets.needed - rings_bytes(&tried, problem, BUFFERING_SINGLE);
-        if (tiling_panel_work(&tried, problem) > TURNS_MAX * turn || room < 0 ||
+        if (tiling_panel_work(&tried, problem) > most || room < 0 ||
             !estimate_first_panel(&tried, problem, *request, device, &panel) || !panel.goes_via_s8 ||
             panel.workspace_bytes > (uint64_t)room)
             continue;

@@ -64,11 +64,12 @@ static void lay_out_rings(struct job *job, enum buffering buffering)
 static bool take_spare_buffers(struct job *job, enum buffering buffering)
 {
     struct pipeline *pipeline = gemm_of(job)->pipeline;
-    if (memory_turns_waiting() ||
+    if (memory_turn_has_rivals(&pipeline->memory_turn) ||
         rings_bytes(&call_of(job)->tiling, &call_of(job)->problem, buffering) > pipeline_budgets().ample)
         return false;
     lay_out_rings(job, buffering);
-    return user_has_room(job->connection->user, RESOURCE_DEVICE,
+    return pipeline->bytes > pipeline->memory_turn.bytes &&
+           user_has_room(job->connection->user, RESOURCE_DEVICE,
                          pipeline->bytes + pipeline->memory_turn.workspace_bytes) &&
            pool_take(pipeline->bytes, &pipeline->memory) == GEMMD_OK;
 }
@@ -90,6 +91,7 @@ static gemmd_status take_memory(struct job *job)
     TRY(user_check(job->connection->user, RESOURCE_DEVICE, pipeline->memory_turn.bytes));
     TRY(stream_reserve_workspace(STREAM_COMPUTE, workspace_bytes));
     TRY(take_buffers(job));
+    stream_hold_workspace(STREAM_COMPUTE, workspace_bytes);
     working_memory_charge(job->connection->user, pipeline->bytes + workspace_bytes);
     return GEMMD_OK;
 }
@@ -222,9 +224,26 @@ static bool panel_kernel_is_ready(struct job *job, int64_t index)
     return true;
 }
 
+/* Each shape of long panel may have several kernels of its own, and gigabytes would be held meanwhile. */
+static bool long_kernels_are_ready(struct job *job)
+{
+    const struct tiling *tiling = &call_of(job)->tiling;
+    const int64_t passes = tiling->count[tiling->order[1]], parts = tiling->count[tiling->order[2]],
+                  depth = tiling->count[AXIS_K];
+    const int64_t corners[] = {0, parts - 1, (passes - 1) * parts, passes * parts - 1},
+                  steps[] = {0, depth / 2, depth - 1};
+    bool ready = true;
+    for (size_t corner = 0; corner < sizeof corners / sizeof *corners; corner++)
+        for (size_t step = 0; step < sizeof steps / sizeof *steps; step++)
+            ready &= panel_kernel_is_ready(job, corners[corner] * depth + steps[step]);
+    return ready;
+}
+
 /* Waits for the kernels of the first and last panels together, and before holding memory or touching D. */
 static bool kernels_are_ready(struct job *job)
 {
+    if (call_of(job)->tiling.is_long)
+        return long_kernels_are_ready(job);
     const int64_t last = call_of(job)->tiling.panels - 1;
     const bool last_is_ready = !last || panel_kernel_is_ready(job, last);
     return panel_kernel_is_ready(job, 0) && last_is_ready;
@@ -263,9 +282,11 @@ static void finish(struct job *job)
     turn_leave(&pipeline->compute_turn.turn);
     transfers_close(job);
     pool_give(&pipeline->memory);
-    if (pipeline->memory_turn.taken)
+    if (pipeline->memory_turn.taken) {
+        stream_hold_workspace(STREAM_COMPUTE, -pipeline->memory_turn.workspace_bytes);
         working_memory_charge(job->connection->user,
                               -pipeline->bytes - pipeline->memory_turn.workspace_bytes);
+    }
     gemm_of(job)->result.upload_us = (double)job->transfers->up.on_device.nanoseconds / 1000;
     gemm_of(job)->result.compute_us = (double)pipeline->computing.nanoseconds / 1000;
     gemm_of(job)->result.download_us = (double)job->transfers->down.on_device.nanoseconds / 1000;
