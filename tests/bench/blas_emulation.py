@@ -13,7 +13,7 @@ from support.interpreter import Python
 
 SIDE = (Path(__file__).parent / "blas_sides/emulation.py").read_text()
 TYPES = {"f64": "float64", "cf64": "complex128"}
-ROWS = ["f64:8192", "f64:16384", "cf64:4096", "cf64:8192", "cf64:12000"]
+ROWS = ["f64:8192", "f64:16384", "cf64:6144", "cf64:8192", "cf64:12000"]
 WAYS = [
     "product.on_heap(gemmd.matmul, precision='strict')",
     "product.on_heap(np.matmul)",

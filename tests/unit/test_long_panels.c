@@ -53,6 +53,7 @@ static void hopper_takes_them_only_where_arithmetic_outlasts_the_bus(void **stat
     (void)state;
     gpu = gpu_nominal(90, HOPPER_FEATURES);
     assert_true(is_long(GEMMD_CF64, 8192, 8192, 8192) && is_long(GEMMD_F64, 16384, 16384, 16384));
+    assert_false(is_long(GEMMD_CF64, 4096, 4096, 4096)); /* measured: 9% slower from the heap */
     assert_false(is_long(GEMMD_F64, 8192, 8192, 8192) || is_long(GEMMD_F64, 65536, 65536, 512));
     assert_false(is_long(GEMMD_F64, 2048, 2048, 1 << 20) || is_long(GEMMD_F32, 16384, 16384, 16384));
 }

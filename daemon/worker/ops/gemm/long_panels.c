@@ -38,7 +38,8 @@ static double uploaded_bytes(const struct tiling *tiling, const struct problem *
 }
 
 /* No panel starts before its operands are up. The bus is furthest behind at the first panel, at the last, or
- * when the streamed operand has gone past once. */
+ * when the streamed operand has gone past once. Both directions share the client's copying, and the last
+ * panel overlaps none of it. */
 static double pipeline_microseconds(const struct tiling *tiling, const struct problem *problem,
                                     int64_t ample_bytes, double panel_microseconds)
 {
@@ -51,12 +52,14 @@ static double pipeline_microseconds(const struct tiling *tiling, const struct pr
     const int64_t waits[] = {0, tiling->count[tiling->order[2]] * depth - 1, tiling->panels - 1};
     const double download =
         (double)tiling_buffer_bytes(tiling, problem, OPERAND_D) / BUS_BYTES_PER_MICROSECOND;
-    double end = 0;
+    const double uploads = uploaded_bytes(tiling, problem, buffering, tiling->panels - 1);
+    double end =
+        filled * (uploads / BUS_BYTES_PER_MICROSECOND + (double)tiling->panels / (double)depth * download) +
+        panel_microseconds;
     for (size_t i = 0; i < sizeof waits / sizeof *waits; i++) {
         const double start = uploaded_bytes(tiling, problem, buffering, waits[i]) / BUS_BYTES_PER_MICROSECOND;
         const double left = (double)(tiling->panels - waits[i]) * filled;
-        end = fmax(end, start + fmax(left * panel_microseconds + download,
-                                     panel_microseconds + left / (double)depth * download));
+        end = fmax(end, start + left * panel_microseconds + download);
     }
     return end;
 }
