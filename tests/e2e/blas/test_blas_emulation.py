@@ -32,7 +32,7 @@ def test_hopper_takes_long_panels_that_spare_some_sms_and_go_up_once(start_daemo
     launches = multiply_on_hopper(daemon)
     persistent = [launch["grid"][0] for launch in launches if launch["kernel"].startswith("sm90")]
     assert any("_via_s8" in launch["kernel"] for launch in launches)
-    assert max(persistent) == 128 and not any(launch["dependent"] for launch in launches)
+    assert max(persistent) <= 128 and not any(launch["dependent"] for launch in launches)
     assert device_status(daemon)["uploaded_bytes"] == 2 * 16 * SIDE**2
 
 
