@@ -129,25 +129,36 @@ static void release_outgrown(struct event *event)
     free(outgrown);
 }
 
+/* The old block is of no use to the new one while kernels are queued, so it stays unless that is had. */
+static gemmd_status grow_busy_workspace(int stream, int64_t bytes)
+{
+    struct block larger;
+    TRY(pool_take(bytes, &larger));
+    struct outgrown *outgrown = malloc(sizeof *outgrown);
+    if (!outgrown) {
+        pool_give(&larger);
+        return FAIL(GEMMD_ERROR_NO_MEMORY, "out of memory for a workspace");
+    }
+    outgrown->block = streams[stream].workspace;
+    streams[stream].workspace = larger;
+    stream_record(stream, &outgrown->event, release_outgrown);
+    return GEMMD_OK;
+}
+
 gemmd_status stream_reserve_workspace(int stream, int64_t bytes)
 {
     struct block *workspace = &streams[stream].workspace;
     if (bytes <= workspace->bytes)
         return GEMMD_OK;
-    const int64_t held = MIN(workspace->bytes, streams[stream].held_bytes);
-    if (workspace->bytes && streams[stream].depth) {
-        struct outgrown *outgrown = malloc(sizeof *outgrown);
-        if (!outgrown)
-            return FAIL(GEMMD_ERROR_NO_MEMORY, "out of memory for a workspace");
-        outgrown->block = *workspace;
-        *workspace = (struct block){0};
-        stream_record(stream, &outgrown->event, release_outgrown);
-    }
-    pool_give(workspace);
     worker_schedule_trim();
+    if (workspace->bytes && streams[stream].depth)
+        return grow_busy_workspace(stream, bytes);
+    /* All of the block, because a pool that may not free has no way to make a smaller one of it. */
+    const int64_t kept = streams[stream].held_bytes ? workspace->bytes : 0;
+    pool_give(workspace);
     const gemmd_status status = pool_take(bytes, workspace);
     if (status != GEMMD_OK)
-        (void)pool_take(held, workspace);
+        (void)pool_take(kept, workspace);
     return status;
 }
 
@@ -214,8 +225,9 @@ bool streams_trim(uint64_t age)
 {
     bool left = false;
     for (struct stream *stream = streams; stream < streams + stream_count; stream++) {
+        const bool may_shrink = !stream->depth && !(stream->held_bytes && pool_freeing_is_paused());
         /* The pool's blocks may be a quarter larger than what was asked for. */
-        if (!stream->depth && uv_hrtime() - stream->moved_at >= age &&
+        if (may_shrink && uv_hrtime() - stream->moved_at >= age &&
             stream->workspace.bytes > stream->held_bytes + stream->held_bytes / 4) {
             pool_discard(&stream->workspace);
             (void)pool_take(stream->held_bytes, &stream->workspace); /* else the next launch tries again */

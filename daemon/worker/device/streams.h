@@ -39,7 +39,7 @@ bool stream_take_turn(int stream, struct stream_turn *turn, struct user *user, d
 /* Whether a small product has run lately, so that the next would notice long copies. */
 bool streams_expect_small(void);
 
-/* Grows the stream's one workspace, if need be. */
+/* Grows the stream's one workspace, if need be. A refusal leaves what is held. */
 gemmd_status stream_reserve_workspace(int stream, int64_t bytes);
 /* So much of it stays for a product that has started, however long that waits. A negative amount lets go. */
 void stream_hold_workspace(int stream, int64_t bytes);
