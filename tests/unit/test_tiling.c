@@ -2,6 +2,7 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include <cmocka.h>
 
@@ -173,6 +174,42 @@ static void a_symmetric_product_s_blocks_are_square_and_a_triangle_has_only_its_
     }
 }
 
+static bool pose_the_same(const struct panel *one, const struct panel *other, const struct problem *problem)
+{
+    return !memcmp(one->size, other->size, sizeof one->size) && one->opens == other->opens &&
+           one->closes == other->closes &&
+           panel_problem(one, problem).symmetry == panel_problem(other, problem).symmetry;
+}
+
+static void the_samples_pose_every_panel_s_problem_and_no_other(void **state)
+{
+    (void)state;
+    uint64_t seed = 4;
+    for (int round = 0; round < 400; round++) {
+        struct problem problem = random_problem(&seed);
+        if (round % 2)
+            problem = own_transpose(problem, SYMMETRY_WHOLE + round % 3);
+        struct tiling tiling = tiling_whole(&problem);
+        for (enum axis axis = 0; axis < AXIS_COUNT; axis++)
+            tiling_resize(&tiling, axis,
+                          round % 2 && axis == AXIS_N ? tiling.size[AXIS_M]
+                                                      : (tiling.extent[axis] - 1) / pick(&seed, 3) + 1);
+        struct panel samples[TILING_SAMPLES_MAX];
+        bool is_posed[TILING_SAMPLES_MAX] = {false};
+        const int count = tiling_samples(&tiling, samples);
+        for (int64_t index = 0; index < tiling.panels; index++) {
+            const struct panel panel = tiling_panel(&tiling, index);
+            bool is_sampled = false;
+            for (int sample = 0; sample < count; sample++)
+                if (pose_the_same(&panel, &samples[sample], &problem))
+                    is_sampled = is_posed[sample] = true;
+            assert_true(is_sampled);
+        }
+        for (int sample = 0; sample < count; sample++)
+            assert_true(is_posed[sample]);
+    }
+}
+
 static void a_large_triangle_is_cut_only_along_k_and_has_no_b(void **state)
 {
     (void)state;
@@ -223,6 +260,7 @@ int main(void)
         cmocka_unit_test(panels_cover_the_product_within_the_budget),
         cmocka_unit_test(a_buffer_holds_each_panel_s_part_and_is_refilled_after_its_last_reader),
         cmocka_unit_test(a_symmetric_product_s_blocks_are_square_and_a_triangle_has_only_its_own),
+        cmocka_unit_test(the_samples_pose_every_panel_s_problem_and_no_other),
         cmocka_unit_test(a_large_triangle_is_cut_only_along_k_and_has_no_b),
         cmocka_unit_test(large_products_move_each_operand_once),
         cmocka_unit_test(short_memory_narrows_the_panels_before_the_stationary_operand),

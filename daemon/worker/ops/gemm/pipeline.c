@@ -211,12 +211,11 @@ static void download(struct job *job)
         begin_transfer(job, flow, OPERAND_D, flow->begun * ring->period);
 }
 
-static bool panel_kernel_is_ready(struct job *job, int64_t index)
+static bool panel_kernel_is_ready(struct job *job, const struct panel *panel)
 {
     uint64_t addresses[OPERAND_COUNT];
     struct prepared_plan prepared;
-    const struct panel panel = tiling_panel(&call_of(job)->tiling, index);
-    const struct problem part = gemm_place_panel(job, &panel, addresses);
+    const struct problem part = gemm_place_panel(job, panel, addresses);
     if (!gemm_prepare(job, &part, &prepared))
         return false;
     struct memory_turn *turn = &gemm_of(job)->pipeline->memory_turn;
@@ -224,29 +223,14 @@ static bool panel_kernel_is_ready(struct job *job, int64_t index)
     return true;
 }
 
-/* Each shape of long panel may have several kernels of its own, and gigabytes would be held meanwhile. */
-static bool long_kernels_are_ready(struct job *job)
-{
-    const struct tiling *tiling = &call_of(job)->tiling;
-    const int64_t passes = tiling->count[tiling->order[1]], parts = tiling->count[tiling->order[2]],
-                  depth = tiling->count[AXIS_K];
-    const int64_t corners[] = {0, parts - 1, (passes - 1) * parts, passes * parts - 1},
-                  steps[] = {0, depth / 2, depth - 1};
-    bool ready = true;
-    for (size_t corner = 0; corner < sizeof corners / sizeof *corners; corner++)
-        for (size_t step = 0; step < sizeof steps / sizeof *steps; step++)
-            ready &= panel_kernel_is_ready(job, corners[corner] * depth + steps[step]);
-    return ready;
-}
-
-/* Waits for the kernels of the first and last panels together, and before holding memory or touching D. */
+/* Waits for all kernels together, and learns their workspace, before holding memory or touching D. */
 static bool kernels_are_ready(struct job *job)
 {
-    if (call_of(job)->tiling.is_long)
-        return long_kernels_are_ready(job);
-    const int64_t last = call_of(job)->tiling.panels - 1;
-    const bool last_is_ready = !last || panel_kernel_is_ready(job, last);
-    return panel_kernel_is_ready(job, 0) && last_is_ready;
+    struct panel samples[TILING_SAMPLES_MAX];
+    bool ready = true;
+    for (int sample = tiling_samples(&call_of(job)->tiling, samples) - 1; sample >= 0; sample--)
+        ready &= panel_kernel_is_ready(job, &samples[sample]);
+    return ready;
 }
 
 static void try_to_start(struct job *job)

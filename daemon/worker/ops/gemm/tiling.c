@@ -90,19 +90,55 @@ static int64_t index_in_square(const struct tiling *tiling, int64_t index)
            index % depth;
 }
 
-struct panel tiling_panel(const struct tiling *tiling, int64_t index)
+static struct panel panel_at(const struct tiling *tiling, const int64_t steps[AXIS_COUNT])
 {
     struct panel panel;
-    index = is_triangular(tiling) ? index_in_square(tiling, index) : index;
-    for (int level = AXIS_COUNT - 1; level >= 0; level--) {
-        const enum axis axis = tiling->order[level];
-        panel.start[axis] = index % tiling->count[axis] * tiling->size[axis];
+    for (enum axis axis = 0; axis < AXIS_COUNT; axis++) {
+        panel.start[axis] = steps[axis] * tiling->size[axis];
         panel.size[axis] = MIN(tiling->size[axis], tiling->extent[axis] - panel.start[axis]);
-        index /= tiling->count[axis];
     }
     panel.opens = panel.start[AXIS_K] == 0;
     panel.closes = panel.start[AXIS_K] + panel.size[AXIS_K] == tiling->extent[AXIS_K];
     return panel;
+}
+
+struct panel tiling_panel(const struct tiling *tiling, int64_t index)
+{
+    int64_t steps[AXIS_COUNT] = {0};
+    index = is_triangular(tiling) ? index_in_square(tiling, index) : index;
+    for (int level = AXIS_COUNT - 1; level >= 0; level--) {
+        const enum axis axis = tiling->order[level];
+        steps[axis] = index % tiling->count[axis];
+        index /= tiling->count[axis];
+    }
+    return panel_at(tiling, steps);
+}
+
+/* Visits the first, second and last steps of each loop. The second is the first to lie in the middle of k, or
+ * off the diagonal. Returns false after the last visit. */
+static bool step_to_next_sample(const struct tiling *tiling, int64_t steps[AXIS_COUNT])
+{
+    for (enum axis axis = 0; axis < AXIS_COUNT; axis++) {
+        const int64_t last = tiling->count[axis] - 1;
+        if (steps[axis] < last) {
+            steps[axis] = steps[axis] ? last : 1;
+            return true;
+        }
+        steps[axis] = 0;
+    }
+    return false;
+}
+
+int tiling_samples(const struct tiling *tiling, struct panel samples[TILING_SAMPLES_MAX])
+{
+    int64_t steps[AXIS_COUNT] = {0};
+    int count = 0;
+    do {
+        const int64_t below = steps[AXIS_M] - steps[AXIS_N];
+        if (!below || tiling->symmetry != (below > 0 ? SYMMETRY_UPPER : SYMMETRY_LOWER))
+            samples[count++] = panel_at(tiling, steps);
+    } while (step_to_next_sample(tiling, steps));
+    return count;
 }
 
 bool tiling_steps_through(const struct tiling *tiling, const struct problem *problem, enum operand_id id,
