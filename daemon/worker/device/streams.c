@@ -129,7 +129,7 @@ static void release_outgrown(struct event *event)
     free(outgrown);
 }
 
-/* The old block is of no use to the new one while kernels are queued, so it stays unless that is had. */
+/* Queued kernels still use the old block, so giving it up first would free nothing. */
 static gemmd_status grow_busy_workspace(int stream, int64_t bytes)
 {
     struct block larger;

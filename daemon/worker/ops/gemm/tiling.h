@@ -35,8 +35,7 @@ gemmd_status tiling_choose(const struct problem *problem, int64_t budget, const 
 struct tiling tiling_whole(const struct problem *problem);
 void tiling_resize(struct tiling *tiling, enum axis axis, int64_t size);
 struct panel tiling_panel(const struct tiling *tiling, int64_t index);
-/* A few panels, starting with the first, among which is every problem that a panel poses. Returns how many.
- */
+/* A few panels that between them pose every panel's problem. Returns how many. */
 int tiling_samples(const struct tiling *tiling, struct panel samples[TILING_SAMPLES_MAX]);
 /* The time that one panel takes, in f16 operations. */
 double tiling_panel_work(const struct tiling *tiling, const struct problem *problem);
