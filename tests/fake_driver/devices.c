@@ -49,6 +49,7 @@ static void install(const char *item)
         .compute_mode = (int)option(item, ":mode=", CU_COMPUTEMODE_DEFAULT),
         .mig = option(item, ":mig=", 0),
         .total_bytes = (size_t)option(item, ":mib=", 8192) << 20,
+        .used_bytes = (size_t)option(item, ":taken=", 0) << 20,
     };
     installed_count++;
 }

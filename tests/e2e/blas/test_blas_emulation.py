@@ -37,8 +37,7 @@ def test_hopper_takes_long_panels_that_spare_some_sms_and_go_up_once(start_daemo
 
 
 def test_a_crowded_gpu_gets_the_product_in_native_f64(start_daemon, fake_gpus):
-    daemon = start_daemon(gpus=fake_gpus("9.0:mib=80000", arithmetic=False))
-    daemon.await_ready()
-    refusal = daemon.gpus.fail("cuMemAlloc*", 2)
-    assert not any("_via_s8" in launch["kernel"] for launch in multiply_on_hopper(daemon))
-    assert refusal.fired
+    daemon = start_daemon(gpus=fake_gpus("9.0:mib=80000:taken=79200", arithmetic=False))
+    launches = multiply_on_hopper(daemon)
+    assert "_via_s8" in daemon.log, "the long panels were the first choice"
+    assert launches and not any("_via_s8" in launch["kernel"] for launch in launches)
