@@ -10,10 +10,12 @@
 
 enum { MEMORY = 1000, HELD = 400, LARGER = 700 };
 
+static bool crowded; /* another program takes whatever is freed */
+
 static gemmd_status allocate(int64_t bytes, uint64_t *address)
 {
     *address = (uint64_t)bytes;
-    return GEMMD_OK;
+    return crowded ? GEMMD_ERROR_NO_MEMORY : GEMMD_OK;
 }
 
 static void release(uint64_t address)
@@ -66,6 +68,7 @@ static int let_go(void **state)
 {
     (void)state;
     drain();
+    crowded = false;
     pool_pause_freeing(false);
     stream_hold_workspace(STREAM_COMPUTE, -HELD);
     return streams_trim(0) || pool_trim(0) || worker.statistics.memory_used_bytes;
@@ -97,8 +100,26 @@ static void a_busy_workspace_outlives_refusals_to_grow(void **state)
     for (int attempt = 0; attempt < 3; attempt++)
         assert_int_equal(stream_reserve_workspace(STREAM_COMPUTE, LARGER), GEMMD_ERROR_NO_MEMORY);
     assert_is_held();
-    drain();
-    assert_int_equal(stream_reserve_workspace(STREAM_COMPUTE, LARGER), GEMMD_OK);
+}
+
+static void an_idle_workspace_outlives_a_refusal_on_a_crowded_gpu(void **state)
+{
+    (void)state;
+    hold_part_of(HELD);
+    crowded = true;
+    assert_int_equal(stream_reserve_workspace(STREAM_COMPUTE, MEMORY - HELD), GEMMD_ERROR_NO_MEMORY);
+    assert_is_held();
+    crowded = false;
+    assert_int_equal(stream_reserve_workspace(STREAM_COMPUTE, MEMORY - HELD), GEMMD_OK);
+    assert_int_equal(worker.statistics.memory_used_bytes, MEMORY - HELD);
+}
+
+static void a_workspace_that_nobody_holds_makes_room_for_a_larger_one(void **state)
+{
+    (void)state;
+    assert_int_equal(stream_reserve_workspace(STREAM_COMPUTE, HELD), GEMMD_OK);
+    hold_part_of(LARGER);
+    assert_int_equal(worker.statistics.memory_used_bytes, LARGER);
 }
 
 static void an_outgrown_workspace_stays_until_its_kernels_end(void **state)
@@ -138,6 +159,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(a_busy_workspace_outlives_refusals_to_grow, let_go),
+        cmocka_unit_test_teardown(an_idle_workspace_outlives_a_refusal_on_a_crowded_gpu, let_go),
+        cmocka_unit_test_teardown(a_workspace_that_nobody_holds_makes_room_for_a_larger_one, let_go),
         cmocka_unit_test_teardown(an_outgrown_workspace_stays_until_its_kernels_end, let_go),
         cmocka_unit_test_teardown(a_refusal_to_grow_during_a_pause_keeps_what_is_held, let_go),
         cmocka_unit_test_teardown(a_trim_during_a_pause_keeps_what_is_held, let_go)};

@@ -153,13 +153,14 @@ gemmd_status stream_reserve_workspace(int stream, int64_t bytes)
     worker_schedule_trim();
     if (workspace->bytes && streams[stream].depth)
         return grow_busy_workspace(stream, bytes);
-    /* All of the block, because a pool that may not free has no way to make a smaller one of it. */
-    const int64_t kept = streams[stream].held_bytes ? workspace->bytes : 0;
+    /* A held block goes only once its successor is in hand, since another program may take what is freed. */
+    if (!streams[stream].held_bytes)
+        pool_give(workspace);
+    struct block larger;
+    TRY(pool_take(bytes, &larger));
     pool_give(workspace);
-    const gemmd_status status = pool_take(bytes, workspace);
-    if (status != GEMMD_OK)
-        (void)pool_take(kept, workspace);
-    return status;
+    *workspace = larger;
+    return GEMMD_OK;
 }
 
 void stream_hold_workspace(int stream, int64_t bytes)
