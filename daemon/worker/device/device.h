@@ -32,6 +32,7 @@ struct plan_request {
     uid_t uid;                   /* whose limit a compile counts against */
     uint64_t since;              /* uv_hrtime of the request: older builds are not its own */
     bool background;             /* nobody will wait for a missing kernel */
+    bool started;                /* earlier panels may have written D */
     bool is_long;                /* it takes many turns, so it leaves some SMs to small products */
 };
 

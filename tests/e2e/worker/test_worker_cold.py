@@ -8,15 +8,19 @@ import importlib.util
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from support import ROOT, children, wait_until
 from support.compilers import AlteredNvrtc
 from support.interpreter import Python
+from support.products import Product, Request
 from support.raw import Raw, admin, product
+from support.service import Client
 
 FIRST, SECOND = (136, 256, 64), (1024, 1024, 64)  # one summation, and different best kernels
 PLAN = {"a": {"type": "f16"}, "b": {}, "d": {}, "activation": "relu"}
+OUT_OF_MEMORY = 2
 
 
 @pytest.fixture
@@ -70,6 +74,25 @@ def test_a_stand_in_serves_until_the_best_kernel_is_compiled(daemon, compiler):
     compiler.behave("hang")
     with Raw(daemon.restart().socket) as client:
         assert [kernel_of_product(client, shape) for shape in (FIRST, SECOND)] == [first, best["kernel"]]
+
+
+@pytest.mark.parametrize("compile_later", [False, True])
+def test_a_started_product_outlives_the_failure_of_its_best_kernel(daemon, compiler, compile_later):
+    second = Product.plain(np.random.default_rng(0), "f16", *SECOND, fields={"activation": "relu"})
+    with Raw(daemon.socket) as other, Client(daemon) as client:
+        if compile_later:
+            stand_in = plan(other, SECOND, compile_later=True, allow_stand_in=True)["kernel"]
+        else:
+            stand_in = kernel_of_product(other, FIRST)
+        compiler.behave("hang")
+        request = Request(client, second, "stream", compile_later=compile_later).send()
+        first_move = client.next_message()
+        daemon.gpus.fail("cuModuleLoadData", OUT_OF_MEMORY, times=1000)
+        compiler.behave("")
+        assert plan(other, SECOND)["status"] == "no_memory"
+        client.answer(first_move)
+        second.check(request.receive())
+        assert request.reply["kernel"] == stand_in
 
 
 def test_a_plan_that_allows_no_stand_in_gets_none_by_compiling_later(start_daemon):

@@ -75,15 +75,22 @@ static bool is_uncached(const struct plan *plan, struct kernel *const *kernels)
     return false;
 }
 
-/* A kernel that has failed is waited for, so that its failure is reported, and not retried behind every
- * request. */
-static bool can_use_stand_in(const struct plan *plan)
+/* A product that has started may have written D, so it ends on a stand-in if its best kernel fails. */
+static bool needs_stand_in(gemmd_status status, const struct plan_request *request, const struct plan *plan,
+                           struct kernel *const *kernels)
+{
+    return status == STATUS_PENDING ? is_uncached(plan, kernels) : status != GEMMD_OK && request->started;
+}
+
+/* A new request waits for a kernel that has failed, so that the failure is reported, and not retried behind
+ * every request. */
+static bool can_use_stand_in(const struct plan_request *request, const struct plan *plan)
 {
     bool missing = false;
     for (uint32_t index = 0; index < plan->launch_count; index++) {
         const struct kernel *kernel = kernels_find(plan->launches[index].kernel);
         if (kernel && kernel->state == KERNEL_FAILED)
-            return false;
+            return request->started;
         missing |= !kernel || kernel->state != KERNEL_LOADED;
     }
     return missing && kernels_speculative() < IMPROVEMENTS_MAX;
@@ -108,7 +115,7 @@ static gemmd_status require_or_portable(const struct problem *problem, const str
 {
     static struct plan portable;
     const gemmd_status status = kernels_require_all(&best->plan, request, false, kernels);
-    if (status != STATUS_PENDING || !is_uncached(&best->plan, kernels))
+    if (!needs_stand_in(status, request, &best->plan, kernels))
         return status;
     struct plan_request at_once = *request;
     at_once.preference = NULL;
@@ -132,11 +139,11 @@ gemmd_status cold_require(const struct problem *problem, const struct gpu *gpu,
         return require_or_portable(problem, gpu, request, best, ready, kernels);
     if (!worker.setup.settings.warm || request->background || preference->kernel[0] || problem->op != OP_GEMM)
         return kernels_require_all(&best->plan, request, false, kernels);
-    const bool has_stand_in =
-        allow_stand_in && can_use_stand_in(&best->plan) && find_stand_in(problem, gpu, best, &stand_in);
+    const bool has_stand_in = allow_stand_in && can_use_stand_in(request, &best->plan) &&
+                              find_stand_in(problem, gpu, best, &stand_in);
     gemmd_status status = kernels_require_all(&best->plan, request, has_stand_in, kernels);
     /* A kernel in the cache arrives within milliseconds, so a warm node never uses stand-ins. */
-    if (status != STATUS_PENDING || !is_uncached(&best->plan, kernels))
+    if (!needs_stand_in(status, request, &best->plan, kernels))
         return status;
     if (!preference->compile_later && !problem->symmetry)
         guess(problem, gpu);

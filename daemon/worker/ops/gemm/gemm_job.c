@@ -35,6 +35,7 @@ struct plan_request gemm_plan_request(const struct job *job)
                                  .whole = call_of(job)->tiling.panels > 1 ? &call_of(job)->problem : NULL,
                                  .uid = job->connection->user->uid,
                                  .since = job->received_at,
+                                 .started = job->started,
                                  .is_long = call_of(job)->tiling.is_long};
 }
 
