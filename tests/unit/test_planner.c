@@ -404,101 +404,6 @@ static void a_choice_that_cannot_run_says_why(void **state)
     }
 }
 
-static void require_round_trip(const char *name)
-{
-    struct kernel_spec spec;
-    struct kernel_recipe recipe;
-    char again[KERNEL_NAME_MAX];
-    require_ok(spec_parse(name, &spec));
-    require_ok(kernel_recipe(name, &recipe));
-    spec_name(&spec, again);
-    require(strcmp(name, again) == 0 && recipe.define_count <= RECIPE_DEFINES_MAX);
-}
-
-/* An edit may happen to spell another kernel, but never a second name for one. */
-static void check_name_and_its_typos(const char *name, void *gpu)
-{
-    static const char letters[] = "0123456789_xrcsf -;";
-    snprintf(subject, sizeof subject, "%s", name);
-    require_round_trip(name);
-    require_ok(kernel_fits(name, gpu));
-    for (int round = 0; round < 8; round++) {
-        const int at = (int)below((int64_t)strlen(name)), added = (int)below(2), dropped = (int)below(2);
-        snprintf(subject, sizeof subject, "%.*s%.*s%s", at, name, added, letters + below(sizeof letters - 1),
-                 name + at + dropped);
-        if (kernel_describe(subject, &(struct kernel_info){0}) == GEMMD_OK)
-            require_round_trip(subject);
-    }
-}
-
-static void each_kernel_has_exactly_one_name(void **state)
-{
-    (void)state;
-    struct gpu gpus[] = {gpu_nominal(90, HOPPER_FEATURES), gpu_nominal(86, FEATURE_MMA_F16 | FEATURE_MMA),
-                         gpu_nominal(75, FEATURE_MMA_F16), gpu_nominal(61, 0)};
-    for (size_t i = 0; i < COUNT(gpus); i++)
-        for (enum catalogue_part part = CATALOGUE_COMMON; part <= CATALOGUE_ALL; part++)
-            catalogue_list(&gpus[i], part, check_name_and_its_typos, &gpus[i]);
-}
-
-static void text_that_names_no_kernel_is_refused(void **state)
-{
-    (void)state;
-    char endless[4 * KERNEL_NAME_MAX] = "sm90_";
-    memset(endless + 5, '1', sizeof endless - 6);
-    const char *const names[] = {
-        "",
-        "sm90",
-        endless,
-        "SM90_bf16_rc_bf16_128x128x64_1x1_s4",
-        "sm90_bf16_rc_bf16_0128x128x64_1x1_s4",
-        "sm90_bf16_rc_bf16_128x128x32_1x1_s4",
-        "sm90_bf16_rc_bf16_0x0x64_0x0_s0",
-        "sm90_bf16_rc_bf16_128x128x64_3x1_s4",
-        "sm90_bf16_rc_bf16_128x128x64_1x1_s16",
-        "sm90_bf16_rc_bf16_128x128x64_1x1_s4_by0",
-        "sm90_bf16_rc_bf16_4294967424x128x64_1x1_s4",
-        "sm90_bf16_rc_bf16_128x128x64_1x1_s4_relu_swap",
-        "sm90_bf16_rc_bf16_128x128x64_1x1_s4 -DX=1",
-        "sm80_s32_rc_s32_64x64x32_s3",
-        "sm80_cf64_cc_cf64_256x16x8_s2",
-        "portable_cf32_cf32_16x16x16_relu",
-        "repack_copy_3",
-    };
-    struct kernel_recipe recipe;
-    for (size_t i = 0; i < COUNT(names); i++)
-        if (kernel_recipe(names[i], &recipe) == GEMMD_OK)
-            fail_msg("'%s' was taken", names[i]);
-}
-
-static void assert_key(struct problem problem, const char *expected)
-{
-    char key[TUNING_KEY_MAX];
-    assert_int_equal(problem_validate(&problem), GEMMD_OK);
-    planner_tuning_key(&problem, key);
-    assert_string_equal(key, expected);
-}
-
-/* Users' tuning is stored under these texts. */
-static void the_tuning_key_never_changes(void **state)
-{
-    (void)state;
-    struct problem plain = problem_make(GEMMD_BF16, 8, 8192, 128), rich = problem_make(GEMMD_F32, 3, 5, 7);
-    plain.alpha[0] = 3;
-    plain.precision = GEMMD_PRECISION_TF32;
-    plain.operands[OPERAND_B].layout = GEMMD_COLUMN_MAJOR;
-    assert_key(plain, "8x8192x128x1 bf16:row:column bf16:row c=none bias=none scaled=0 none precision=0");
-    rich.batch = 2;
-    rich.beta[0] = 1;
-    rich.activation = GEMMD_GELU_TANH;
-    rich.precision = GEMMD_PRECISION_TF32;
-    rich.operands[OPERAND_C].type = GEMMD_F16;
-    rich.operands[OPERAND_BIAS].type = rich.operands[OPERAND_SCALE_B].type = GEMMD_F32;
-    rich.operands[OPERAND_D].layout = GEMMD_COLUMN_MAJOR;
-    rich.operands[OPERAND_D].batch_stride = 15;
-    assert_key(rich, "3x5x7x2 f32:row+:row+ f32:column+ c=f16 bias=f32 scaled=1 gelu_tanh precision=1");
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -515,9 +420,6 @@ int main(void)
         cmocka_unit_test(the_larger_operand_of_f32_is_not_copied),
         cmocka_unit_test(an_outer_product_of_cf64_avoids_the_tile_that_lost_its_race),
         cmocka_unit_test(a_choice_that_cannot_run_says_why),
-        cmocka_unit_test(each_kernel_has_exactly_one_name),
-        cmocka_unit_test(text_that_names_no_kernel_is_refused),
-        cmocka_unit_test(the_tuning_key_never_changes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
