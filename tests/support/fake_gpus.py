@@ -8,6 +8,7 @@ import shutil
 from support import BUILD, is_alive
 
 HANG, CRASH = -1, -2
+OUT_OF_MEMORY, UNKNOWN = 2, 999  # CUresults
 
 
 class _Fault(ctypes.Structure):

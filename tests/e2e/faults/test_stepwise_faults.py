@@ -13,10 +13,10 @@ import zlib
 import pytest
 
 from support import BUILD, run, wait_until
+from support.fake_gpus import OUT_OF_MEMORY, UNKNOWN
 from support.raw import Raw, is_result, product
 
 EVERY_STEP = os.environ.get("GEMMD_EVERY_STEP") == "1"
-OUT_OF_MEMORY, UNKNOWN = 2, 999
 
 
 def steps(stride):

@@ -13,6 +13,7 @@ import pytest
 
 from support import ROOT, children, wait_until
 from support.compilers import AlteredNvrtc
+from support.fake_gpus import OUT_OF_MEMORY
 from support.interpreter import Python
 from support.products import Product, Request
 from support.raw import Raw, admin, product
@@ -20,7 +21,6 @@ from support.service import Client
 
 FIRST, SECOND = (136, 256, 64), (1024, 1024, 64)  # one summation, and different best kernels
 PLAN = {"a": {"type": "f16"}, "b": {}, "d": {}, "activation": "relu"}
-OUT_OF_MEMORY = 2
 
 
 @pytest.fixture
