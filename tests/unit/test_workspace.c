@@ -100,6 +100,11 @@ static void a_busy_workspace_outlives_refusals_to_grow(void **state)
     for (int attempt = 0; attempt < 3; attempt++)
         assert_int_equal(stream_reserve_workspace(STREAM_COMPUTE, LARGER), GEMMD_ERROR_NO_MEMORY);
     assert_is_held();
+    drain();
+    assert_int_equal(stream_reserve_workspace(STREAM_COMPUTE, LARGER), GEMMD_ERROR_NO_MEMORY);
+    stream_hold_workspace(STREAM_COMPUTE, -HELD);
+    hold_part_of(LARGER);
+    assert_int_equal(worker.statistics.memory_used_bytes, LARGER);
 }
 
 static void an_idle_workspace_outlives_a_refusal_on_a_crowded_gpu(void **state)
