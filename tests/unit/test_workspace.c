@@ -151,11 +151,23 @@ static void a_refusal_to_grow_during_a_pause_keeps_what_is_held(void **state)
 static void a_trim_during_a_pause_keeps_what_is_held(void **state)
 {
     (void)state;
-    hold_part_of(LARGER);
+    hold_part_of(MEMORY - HELD);
     pool_pause_freeing(true);
     assert_true(streams_trim(0));
     assert_is_held();
     pool_pause_freeing(false);
+    assert_true(streams_trim(0));
+    assert_int_equal(worker.statistics.memory_used_bytes, HELD);
+}
+
+static void a_trim_on_a_crowded_gpu_keeps_what_is_held(void **state)
+{
+    (void)state;
+    hold_part_of(MEMORY - HELD);
+    crowded = true;
+    assert_true(streams_trim(0));
+    assert_is_held();
+    crowded = false;
     assert_true(streams_trim(0));
     assert_int_equal(worker.statistics.memory_used_bytes, HELD);
 }
@@ -168,6 +180,7 @@ int main(void)
         cmocka_unit_test_teardown(a_workspace_that_nobody_holds_makes_room_for_a_larger_one, let_go),
         cmocka_unit_test_teardown(an_outgrown_workspace_stays_until_its_kernels_end, let_go),
         cmocka_unit_test_teardown(a_refusal_to_grow_during_a_pause_keeps_what_is_held, let_go),
-        cmocka_unit_test_teardown(a_trim_during_a_pause_keeps_what_is_held, let_go)};
+        cmocka_unit_test_teardown(a_trim_during_a_pause_keeps_what_is_held, let_go),
+        cmocka_unit_test_teardown(a_trim_on_a_crowded_gpu_keeps_what_is_held, let_go)};
     return cmocka_run_group_tests(tests, open_worker, NULL);
 }

@@ -222,6 +222,16 @@ void streams_poll(void)
         grant_turns(stream);
 }
 
+/* As in growing, the old block goes only once its successor is in hand. Else a later trim tries again. */
+static void shrink_workspace(struct stream *stream)
+{
+    struct block smaller;
+    if (pool_take(stream->held_bytes, &smaller) != GEMMD_OK)
+        return;
+    pool_discard(&stream->workspace);
+    stream->workspace = smaller;
+}
+
 bool streams_trim(uint64_t age)
 {
     bool left = false;
@@ -229,10 +239,8 @@ bool streams_trim(uint64_t age)
         const bool may_shrink = !stream->depth && !(stream->held_bytes && pool_freeing_is_paused());
         /* The pool's blocks may be a quarter larger than what was asked for. */
         if (may_shrink && uv_hrtime() - stream->moved_at >= age &&
-            stream->workspace.bytes > stream->held_bytes + stream->held_bytes / 4) {
-            pool_discard(&stream->workspace);
-            (void)pool_take(stream->held_bytes, &stream->workspace); /* else the next launch tries again */
-        }
+            stream->workspace.bytes > stream->held_bytes + stream->held_bytes / 4)
+            shrink_workspace(stream);
         left |= stream->workspace.bytes > 0;
     }
     return left;

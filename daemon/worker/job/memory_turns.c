@@ -64,9 +64,11 @@ static bool try_turn(struct memory_turn *turn)
         lasting + turn->bytes <= worker.memory_bytes)
         return false;
     if (status == GEMMD_ERROR_NO_MEMORY) {
-        streams_trim(0); /* an idle workspace is charged to nobody, and so must be in nobody's way */
-        if (worker.statistics.memory_used_bytes < used)
-            status = turn->take(turn->job);
+        char refusal[ERROR_MESSAGE_MAX]; /* the trim may be refused too, with a message of its own */
+        snprintf(refusal, sizeof refusal, "%s", error_message());
+        streams_trim(0); /* an idle workspace is charged to nobody, and so should be in nobody's way */
+        status =
+            worker.statistics.memory_used_bytes < used ? turn->take(turn->job) : FAIL(status, "%s", refusal);
     }
     turn->taken = job_check(turn->job, status);
     turn->job->connection->user->memory_granted_at = uv_hrtime();
