@@ -31,7 +31,9 @@ class AlteredNvrtc:
         self.reinstall(behaviour)
 
     def behave(self, behaviour):
-        (self.folder / "behaviour").write_text(behaviour)
+        """In one step, or a hanging compile could find the file empty."""
+        (self.folder / "next").write_text(behaviour)
+        (self.folder / "next").replace(self.folder / "behaviour")
 
     def reinstall(self, behaviour):
         """Replaces the library's file too, as an upgrade does."""

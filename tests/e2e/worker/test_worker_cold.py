@@ -95,6 +95,23 @@ def test_a_started_product_outlives_the_failure_of_its_best_kernel(daemon, compi
         assert request.reply["kernel"] == stand_in
 
 
+def test_only_a_started_product_outlives_a_failed_compile(daemon, compiler):
+    second = Product.plain(np.random.default_rng(0), "f16", *SECOND, fields={"activation": "relu"})
+    with Raw(daemon.socket) as other, Client(daemon) as client:
+        stand_in = kernel_of_product(other, FIRST)
+        compiler.behave("hang")
+        request = Request(client, second, "stream").send()
+        first_move = client.next_message()
+        compiler.behave("option --gpu-architecture=bogus")
+        assert plan(other, SECOND)["status"] == "compile"
+        client.answer(first_move)
+        second.check(request.receive())
+        assert request.reply["kernel"] == stand_in
+        assert other.call("gemm", **product(*SECOND)[0], activation="relu")["status"] == "compile"
+        compiler.behave("")
+        assert kernel_of_product(other, SECOND) != stand_in
+
+
 def test_a_plan_that_allows_no_stand_in_gets_none_by_compiling_later(start_daemon):
     with Raw(start_daemon(gpus="9.0").socket) as client:
         later = plan(client, SECOND, compile_later=True, allow_stand_in=True)

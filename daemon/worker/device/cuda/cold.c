@@ -89,7 +89,7 @@ static bool can_use_stand_in(const struct plan_request *request, const struct pl
     bool missing = false;
     for (uint32_t index = 0; index < plan->launch_count; index++) {
         const struct kernel *kernel = kernels_find(plan->launches[index].kernel);
-        if (kernel && kernel->state == KERNEL_FAILED)
+        if (kernel && kernel_has_failed(kernel))
             return request->started;
         missing |= !kernel || kernel->state != KERNEL_LOADED;
     }
@@ -145,7 +145,7 @@ gemmd_status cold_require(const struct problem *problem, const struct gpu *gpu,
     /* A kernel in the cache arrives within milliseconds, so a warm node never uses stand-ins. */
     if (!needs_stand_in(status, request, &best->plan, kernels))
         return status;
-    if (!preference->compile_later && !problem->symmetry)
+    if (status == STATUS_PENDING && !preference->compile_later && !problem->symmetry)
         guess(problem, gpu);
     if (has_stand_in) {
         *ready = &stand_in;

@@ -27,6 +27,12 @@ struct kernel {
     TAILQ_ENTRY(kernel) among_failed, among_postponed;
 };
 
+/* True while it is being tried again, too. */
+static inline bool kernel_has_failed(const struct kernel *kernel)
+{
+    return kernel->state != KERNEL_LOADED && kernel->settled_at;
+}
+
 /* Gives the kernel if it is loaded. Otherwise asks for it and gives STATUS_PENDING, unless that has been
  * tried, and has failed, since the request came. `name` must be in the catalogue. */
 gemmd_status kernels_require(const char *name, const struct plan_request *request, struct kernel **found);
