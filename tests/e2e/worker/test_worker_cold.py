@@ -76,37 +76,39 @@ def test_a_stand_in_serves_until_the_best_kernel_is_compiled(daemon, compiler):
         assert [kernel_of_product(client, shape) for shape in (FIRST, SECOND)] == [first, best["kernel"]]
 
 
+@contextlib.contextmanager
+def product_under_way(daemon, compiler, stand_in, **fields):
+    """Starts SECOND while its best kernel's compile hangs. After the block, it must end on `stand_in`."""
+    second = Product.plain(np.random.default_rng(0), "f16", *SECOND, fields={"activation": "relu"})
+    with Client(daemon) as client:
+        compiler.behave("hang")
+        request = Request(client, second, "stream", **fields).send()
+        first_move = client.next_message()
+        yield
+        client.answer(first_move)
+        second.check(request.receive())
+        assert request.reply["kernel"] == stand_in
+
+
 @pytest.mark.parametrize("compile_later", [False, True])
 def test_a_started_product_outlives_the_failure_of_its_best_kernel(daemon, compiler, compile_later):
-    second = Product.plain(np.random.default_rng(0), "f16", *SECOND, fields={"activation": "relu"})
-    with Raw(daemon.socket) as other, Client(daemon) as client:
+    with Raw(daemon.socket) as other:
         if compile_later:
             stand_in = plan(other, SECOND, compile_later=True, allow_stand_in=True)["kernel"]
         else:
             stand_in = kernel_of_product(other, FIRST)
-        compiler.behave("hang")
-        request = Request(client, second, "stream", compile_later=compile_later).send()
-        first_move = client.next_message()
-        daemon.gpus.fail("cuModuleLoadData", OUT_OF_MEMORY, times=1000)
-        compiler.behave("")
-        assert plan(other, SECOND)["status"] == "no_memory"
-        client.answer(first_move)
-        second.check(request.receive())
-        assert request.reply["kernel"] == stand_in
+        with product_under_way(daemon, compiler, stand_in, compile_later=compile_later):
+            daemon.gpus.fail("cuModuleLoadData", OUT_OF_MEMORY, times=1000)
+            compiler.behave("")
+            assert plan(other, SECOND)["status"] == "no_memory"
 
 
 def test_only_a_started_product_outlives_a_failed_compile(daemon, compiler):
-    second = Product.plain(np.random.default_rng(0), "f16", *SECOND, fields={"activation": "relu"})
-    with Raw(daemon.socket) as other, Client(daemon) as client:
+    with Raw(daemon.socket) as other:
         stand_in = kernel_of_product(other, FIRST)
-        compiler.behave("hang")
-        request = Request(client, second, "stream").send()
-        first_move = client.next_message()
-        compiler.behave("option --gpu-architecture=bogus")
-        assert plan(other, SECOND)["status"] == "compile"
-        client.answer(first_move)
-        second.check(request.receive())
-        assert request.reply["kernel"] == stand_in
+        with product_under_way(daemon, compiler, stand_in):
+            compiler.behave("option --gpu-architecture=bogus")
+            assert plan(other, SECOND)["status"] == "compile"
         assert other.call("gemm", **product(*SECOND)[0], activation="relu")["status"] == "compile"
         compiler.behave("")
         assert kernel_of_product(other, SECOND) != stand_in
