@@ -172,6 +172,15 @@ static void a_trim_on_a_crowded_gpu_keeps_what_is_held(void **state)
     assert_int_equal(worker.statistics.memory_used_bytes, HELD);
 }
 
+static void a_trim_with_no_room_for_both_blocks_keeps_the_larger(void **state)
+{
+    (void)state;
+    hold_part_of(LARGER);
+    assert_true(streams_trim(0));
+    assert_is_held();
+    assert_int_equal(worker.statistics.memory_used_bytes, LARGER);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -181,6 +190,7 @@ int main(void)
         cmocka_unit_test_teardown(an_outgrown_workspace_stays_until_its_kernels_end, let_go),
         cmocka_unit_test_teardown(a_refusal_to_grow_during_a_pause_keeps_what_is_held, let_go),
         cmocka_unit_test_teardown(a_trim_during_a_pause_keeps_what_is_held, let_go),
-        cmocka_unit_test_teardown(a_trim_on_a_crowded_gpu_keeps_what_is_held, let_go)};
+        cmocka_unit_test_teardown(a_trim_on_a_crowded_gpu_keeps_what_is_held, let_go),
+        cmocka_unit_test_teardown(a_trim_with_no_room_for_both_blocks_keeps_the_larger, let_go)};
     return cmocka_run_group_tests(tests, open_worker, NULL);
 }
