@@ -115,10 +115,26 @@ static void many_callers_leave_cores_free(void **state)
     assert_int_equal(copied_bytes, (long)CROWD * BYTES);
 }
 
+static void note_a_part(const void *bytes, int64_t from, int64_t to)
+{
+    copied_bytes += to - from < *(const int64_t *)bytes ? to - from : 0;
+}
+
+/* The least streamed request has slots of 512 KiB, and whole lines may fill just over half of one. */
+static void the_least_streamed_move_is_shared(void **state)
+{
+    const int64_t bytes = 257 << 10;
+    (void)state;
+    copied_bytes = 0;
+    copy_threads_run(note_a_part, &bytes, bytes);
+    assert_int_equal(copied_bytes, bytes);
+}
+
 int main(void)
 {
     setenv("GEMMD_COPY_THREADS", "6", 1);
     const struct CMUnitTest tests[] = {cmocka_unit_test(every_byte_is_copied_and_no_other),
-                                       cmocka_unit_test(many_callers_leave_cores_free)};
+                                       cmocka_unit_test(many_callers_leave_cores_free),
+                                       cmocka_unit_test(the_least_streamed_move_is_shared)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -20,9 +20,9 @@ enum {
     THREADS_USUAL = 8, /* more gain little, and lengthen the stalls of other clients' small requests */
     THREADS_MAX = 64,
     CHUNK_BYTES = 32 << 10,
-    THREAD_BYTES_MIN = 256 << 10, /* less is copied before another thread has started */
-    SHARED_BYTES_MIN = 1 << 20,
-    POLL_US = 500, /* the next move of a stream comes sooner than a thread wakes */
+    THREAD_BYTES_MIN = 64 << 10,  /* less is copied before a polling thread has joined in */
+    SHARED_BYTES_MIN = 256 << 10, /* the moves of a streamed request can be this short */
+    POLL_US = 500,                /* the next move of a stream comes sooner than a thread wakes */
     IDLE_SECONDS = 2
 };
 
