@@ -16,6 +16,7 @@
 
 #include "client/lib/base/spin.h"
 #include "proto/count.h"
+#include "proto/mapping.h"
 
 /* The first guesses favour the host, so that a doubtful call stays there. */
 #define HOST_BYTES_PER_SECOND 100e9
@@ -46,7 +47,7 @@
 #define REST_SECONDS_MAX 0.25
 
 enum { SIZE_CLASSES = 32, DENSITY_CLASSES = 12 };
-enum { CALLS_AVERAGED = 8, TRIAL_CALLS = 6, HALVINGS_MAX = 2, OUTLIER = 4 };
+enum { CALLS_AVERAGED = 8, WARM_UP_CALLS_MAX = 3, TIMED_CALLS = 5, HALVINGS_MAX = 2, OUTLIER = 4 };
 
 /* Measured time over the first guess. Both are 1 until a call has been timed. */
 struct ratio {
@@ -162,11 +163,21 @@ static double saving(const struct history *history, const struct work *work, dou
     return fmax(CLEAR_GAIN * preferred_seconds - other_side_seconds(history, work), 0);
 }
 
-/* A trial takes at least two calls. */
+/* A trial's first call wakes threads and touches fresh pages, which later ones do not. The daemon is also
+ * slow up to the call that pins the staging region, but a trial of small calls cannot afford to wait for
+ * that. */
+static int warm_up_calls(const struct work *work, enum side side)
+{
+    const double until_pinned = floor(UNPINNED_BYTES_MAX / (work->bytes + 1)) + 1;
+    return side == SIDE_DAEMON && until_pinned <= WARM_UP_CALLS_MAX ? (int)until_pinned : 1;
+}
+
+/* A trial times at least one call. */
 static bool trial_is_paid_for(const struct history *history, const struct work *work)
 {
     const double usual = usual_seconds(history, work, history->preferred);
-    const double risk = 2 * fmax(other_side_seconds(history, work) - usual, 0);
+    const int calls = warm_up_calls(work, other_side(history)) + 1;
+    const double risk = calls * fmax(other_side_seconds(history, work) - usual, 0);
     if (history->preferred == SIDE_LOCAL && history->crowd >= 2 && risk > 0)
         return false; /* a trial would also take a core from one of the threads, for the worker */
     return history->budget + saving(history, work, usual) >=
@@ -215,8 +226,8 @@ static void observe_trial(struct history *history, const struct work *work, doub
     struct ratio *ratio = &history->ratios[side];
     const double to_beat = usual_seconds(history, work, history->preferred);
     history->trial_loss += seconds * crowd_on(history, side) - to_beat;
-    /* The first call wakes threads and touches fresh pages, which later ones do not. */
-    if (++history->trial_calls == 1) {
+    const int timed_calls = ++history->trial_calls - warm_up_calls(work, side);
+    if (timed_calls <= 0) {
         ratio->calls = 0;
         return;
     }
@@ -224,7 +235,7 @@ static void observe_trial(struct history *history, const struct work *work, doub
     if (usual_seconds(history, work, side) >= to_beat) {
         ratio->best = ratio->mean;
         history->halvings += history->halvings < HALVINGS_MAX;
-    } else if (history->trial_calls >= TRIAL_CALLS) {
+    } else if (timed_calls >= TIMED_CALLS) {
         history->preferred = side;
         history->halvings = 0;
     } else {

@@ -7,6 +7,7 @@
 #include <cmocka.h>
 
 #include "client/blas/call.h"
+#include "proto/mapping.h"
 
 enum { CALLS = 20000 };
 
@@ -117,6 +118,26 @@ static void cold_kernels_and_costly_changes_slow_no_size(void **state)
         const double local = call.flops / 100e9;
         const struct machine machine = {{local, 3 * local}, .change_seconds = 0.01, .compile_seconds = 0.5};
         assert_true(regret(call, machine, (int)fmax(2 / local, 200)) < 1.06);
+    }
+}
+
+static void the_daemon_is_not_judged_by_the_call_that_pins_its_staging(void **state)
+{
+    (void)state;
+    for (int64_t n = 512; n <= 768; n += 256) {
+        struct work call = cube(GEMMD_F32, n);
+        call.routine = ROUTINE_SSYMM;
+        const double local = call.flops / 500e9;
+        double moved = 0;
+        int offloaded = 0;
+        for (int i = 0; i < 1000; i++) {
+            const enum side side = choose(&call);
+            const double daemon = moved <= UNPINNED_BYTES_MAX ? 3 * local : local / 2;
+            cost_observe(&call, side, side == SIDE_DAEMON ? daemon : local);
+            moved += side == SIDE_DAEMON ? call.bytes : 0;
+            offloaded += side == SIDE_DAEMON;
+        }
+        assert_in_range(offloaded, 900, 1000);
     }
 }
 
@@ -236,6 +257,7 @@ int main(void)
         cmocka_unit_test(a_slow_gpu_loses_even_large_calls),
         cmocka_unit_test(a_busy_spell_is_held_against_neither_side),
         cmocka_unit_test(cold_kernels_and_costly_changes_slow_no_size),
+        cmocka_unit_test(the_daemon_is_not_judged_by_the_call_that_pins_its_staging),
         cmocka_unit_test(a_few_small_calls_never_meet_the_daemon),
         cmocka_unit_test(a_huge_call_goes_at_once_and_waits_for_its_kernel),
         cmocka_unit_test(a_thin_product_stays_on_the_host),

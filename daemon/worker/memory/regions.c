@@ -14,9 +14,6 @@
 #include "daemon/worker/device/device.h"
 #include "proto/mapping.h"
 
-/* Pinning takes milliseconds, in which this much can be copied without it. A short process never pays. */
-enum { UNPINNED_BYTES_MAX = 8 << 20 };
-
 /* Touching a mapping past its file's end raises SIGBUS, so the size counts only once the seal is seen. Huge
  * pages can raise it at any time, if their owner punches a hole. */
 static gemmd_status check_file(int descriptor, int64_t bytes, struct stat *file)
