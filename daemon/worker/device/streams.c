@@ -145,6 +145,16 @@ static gemmd_status grow_busy_workspace(int stream, int64_t bytes)
     return GEMMD_OK;
 }
 
+/* The old block goes only once its successor is in hand, since another program may take what is freed. */
+static gemmd_status replace_workspace(struct block *workspace, int64_t bytes, void (*release)(struct block *))
+{
+    struct block successor;
+    TRY(pool_take(bytes, &successor));
+    release(workspace);
+    *workspace = successor;
+    return GEMMD_OK;
+}
+
 gemmd_status stream_reserve_workspace(int stream, int64_t bytes)
 {
     struct block *workspace = &streams[stream].workspace;
@@ -153,14 +163,9 @@ gemmd_status stream_reserve_workspace(int stream, int64_t bytes)
     worker_schedule_trim();
     if (workspace->bytes && streams[stream].depth)
         return grow_busy_workspace(stream, bytes);
-    /* A held block goes only once its successor is in hand, since another program may take what is freed. */
-    if (!streams[stream].held_bytes)
+    if (!streams[stream].held_bytes) /* no product counts on it, so it may make room */
         pool_give(workspace);
-    struct block larger;
-    TRY(pool_take(bytes, &larger));
-    pool_give(workspace);
-    *workspace = larger;
-    return GEMMD_OK;
+    return replace_workspace(workspace, bytes, pool_give);
 }
 
 void stream_hold_workspace(int stream, int64_t bytes)
@@ -222,25 +227,16 @@ void streams_poll(void)
         grant_turns(stream);
 }
 
-/* As in growing, the old block goes only once its successor is in hand. Else a later trim tries again. */
-static void shrink_workspace(struct stream *stream)
-{
-    struct block smaller;
-    if (pool_take(stream->held_bytes, &smaller) != GEMMD_OK)
-        return;
-    pool_discard(&stream->workspace);
-    stream->workspace = smaller;
-}
-
 bool streams_trim(uint64_t age)
 {
     bool left = false;
     for (struct stream *stream = streams; stream < streams + stream_count; stream++) {
         const bool may_shrink = !stream->depth && !(stream->held_bytes && pool_freeing_is_paused());
-        /* The pool's blocks may be a quarter larger than what was asked for. */
+        /* The pool's blocks may be a quarter larger than what was asked for. If the smaller block is refused,
+         * a later trim tries again. */
         if (may_shrink && uv_hrtime() - stream->moved_at >= age &&
             stream->workspace.bytes > stream->held_bytes + stream->held_bytes / 4)
-            shrink_workspace(stream);
+            (void)replace_workspace(&stream->workspace, stream->held_bytes, pool_discard);
         left |= stream->workspace.bytes > 0;
     }
     return left;

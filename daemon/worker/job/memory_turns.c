@@ -58,17 +58,13 @@ static struct memory_turn *next_turn(void)
 static bool try_turn(struct memory_turn *turn)
 {
     gemmd_status status = turn->take(turn->job);
-    const uint64_t used = worker.statistics.memory_used_bytes;
-    const int64_t lasting = (int64_t)used - working_bytes;
+    const int64_t lasting = (int64_t)worker.statistics.memory_used_bytes - working_bytes;
     if (status == GEMMD_ERROR_NO_MEMORY && working_memory_will_return() &&
         lasting + turn->bytes <= worker.memory_bytes)
         return false;
     if (status == GEMMD_ERROR_NO_MEMORY) {
-        char refusal[ERROR_MESSAGE_MAX]; /* the trim may be refused too, with a message of its own */
-        snprintf(refusal, sizeof refusal, "%s", error_message());
         streams_trim(0); /* an idle workspace is charged to nobody, and so should be in nobody's way */
-        status =
-            worker.statistics.memory_used_bytes < used ? turn->take(turn->job) : FAIL(status, "%s", refusal);
+        status = turn->take(turn->job);
     }
     turn->taken = job_check(turn->job, status);
     turn->job->connection->user->memory_granted_at = uv_hrtime();
