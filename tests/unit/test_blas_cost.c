@@ -129,15 +129,15 @@ static void the_daemon_is_not_judged_by_the_call_that_pins_its_staging(void **st
         call.routine = ROUTINE_SSYMM;
         const double local = call.flops / 500e9;
         double moved = 0;
-        int offloaded = 0;
         for (int i = 0; i < 1000; i++) {
             const enum side side = choose(&call);
             const double daemon = moved <= UNPINNED_BYTES_MAX ? 3 * local : local / 2;
             cost_observe(&call, side, side == SIDE_DAEMON ? daemon : local);
             moved += side == SIDE_DAEMON ? call.bytes : 0;
-            offloaded += side == SIDE_DAEMON;
+            if (moved > 0) /* from the first trial on */
+                assert_int_equal(side, SIDE_DAEMON);
         }
-        assert_in_range(offloaded, 900, 1000);
+        assert_true(moved > 0);
     }
 }
 
