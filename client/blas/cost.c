@@ -64,7 +64,7 @@ static struct history {
     const char *rest_cause;
     int halvings;
     bool on_trial;
-    int trial_calls;
+    int trial_calls, untimed_calls;
     double trial_loss;
     double crowd;
     unsigned calls_ended;
@@ -168,8 +168,9 @@ static double saving(const struct history *history, const struct work *work, dou
  * that. */
 static int warm_up_calls(const struct work *work, enum side side)
 {
-    const double until_pinned = floor(UNPINNED_BYTES_MAX / (work->bytes + 1)) + 1;
-    return side == SIDE_DAEMON && until_pinned <= WARM_UP_CALLS_MAX ? (int)until_pinned : 1;
+    const bool pins = side == SIDE_DAEMON && work->bytes > pinned_bytes &&
+                      WARM_UP_CALLS_MAX * work->operand_bytes > UNPINNED_BYTES_MAX;
+    return pins ? (int)(UNPINNED_BYTES_MAX / work->operand_bytes) + 1 : 1;
 }
 
 /* A trial times at least one call. */
@@ -198,6 +199,7 @@ const char *cost_why_local(struct work *work, double seconds_ahead)
         history->trial_calls == 0) { /* one that has yet to time a call may be dropped */
         history->on_trial = trial_is_paid_for(history, work);
         history->trial_calls = 0;
+        history->untimed_calls = warm_up_calls(work, other_side(history));
         history->trial_loss = 0;
     }
     const char *why = NULL;
@@ -226,7 +228,7 @@ static void observe_trial(struct history *history, const struct work *work, doub
     struct ratio *ratio = &history->ratios[side];
     const double to_beat = usual_seconds(history, work, history->preferred);
     history->trial_loss += seconds * crowd_on(history, side) - to_beat;
-    const int timed_calls = ++history->trial_calls - warm_up_calls(work, side);
+    const int timed_calls = ++history->trial_calls - history->untimed_calls;
     if (timed_calls <= 0) {
         ratio->calls = 0;
         return;

@@ -7,7 +7,7 @@
 #include <cmocka.h>
 
 #include "client/blas/call.h"
-#include "proto/mapping.h"
+#include "proto/count.h"
 
 enum { CALLS = 20000 };
 
@@ -121,23 +121,40 @@ static void cold_kernels_and_costly_changes_slow_no_size(void **state)
     }
 }
 
+/* It runs first, and its cases grow, because the staging region is the whole process's. */
 static void the_daemon_is_not_judged_by_the_call_that_pins_its_staging(void **state)
 {
+    static const struct {
+        enum routine routine;
+        int64_t n;
+        float beta;
+        int pinning_call;
+    } cases[] = {{ROUTINE_CGEMM, 512, 0, 3},
+                 {ROUTINE_ZGEMM, 512, 1, 3},
+                 {ROUTINE_CGEMM, 768, 0, 2},
+                 {ROUTINE_ZGEMM, 720, 1, 2}};
     (void)state;
-    for (int64_t n = 512; n <= 768; n += 256) {
-        struct work call = cube(GEMMD_F32, n);
-        call.routine = ROUTINE_SSYMM;
+    for (size_t c = 0; c < COUNT(cases); c++) {
+        struct work call =
+            call_work(&(struct call){.routine = cases[c].routine, /* for a history of its own */
+                                     .batch = 1,
+                                     .type = GEMMD_F32,
+                                     .m = cases[c].n,
+                                     .n = cases[c].n,
+                                     .k = cases[c].n,
+                                     .alpha = &(float){1},
+                                     .beta = &cases[c].beta});
         const double local = call.flops / 500e9;
-        double moved = 0;
+        int offloaded = 0;
         for (int i = 0; i < 1000; i++) {
             const enum side side = choose(&call);
-            const double daemon = moved <= UNPINNED_BYTES_MAX ? 3 * local : local / 2;
+            offloaded += side == SIDE_DAEMON;
+            const double daemon = offloaded <= cases[c].pinning_call ? 3 * local : local / 2;
             cost_observe(&call, side, side == SIDE_DAEMON ? daemon : local);
-            moved += side == SIDE_DAEMON ? call.bytes : 0;
-            if (moved > 0) /* from the first trial on */
+            if (offloaded > 0) /* from the first trial on */
                 assert_int_equal(side, SIDE_DAEMON);
         }
-        assert_true(moved > 0);
+        assert_true(offloaded > 0);
     }
 }
 
@@ -252,12 +269,12 @@ static void a_slow_blas_gives_up_its_first_modest_call(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_daemon_is_not_judged_by_the_call_that_pins_its_staging),
         cmocka_unit_test(only_the_first_call_that_lacks_a_kernel_waits_for_the_cache),
         cmocka_unit_test(a_slow_host_blas_loses_even_modest_calls),
         cmocka_unit_test(a_slow_gpu_loses_even_large_calls),
         cmocka_unit_test(a_busy_spell_is_held_against_neither_side),
         cmocka_unit_test(cold_kernels_and_costly_changes_slow_no_size),
-        cmocka_unit_test(the_daemon_is_not_judged_by_the_call_that_pins_its_staging),
         cmocka_unit_test(a_few_small_calls_never_meet_the_daemon),
         cmocka_unit_test(a_huge_call_goes_at_once_and_waits_for_its_kernel),
         cmocka_unit_test(a_thin_product_stays_on_the_host),
