@@ -109,10 +109,10 @@ def test_running_out_of_gpu_memory_fails_one_request(start):
     daemon = start()
     with Client(daemon) as client:
         verify(client, SMALL)
-        daemon.gpus.fail("cuMemAlloc*", 2)
-        with refused("no_memory"):
+        daemon.gpus.fail("cuMemAlloc*", 2, times=3)
+        with refused("no_memory"):  # after a trim and a second try
             verify(client, LARGE)
-        verify(client, LARGE)
+        verify(client, LARGE)  # at its second try
     assert device_status(daemon)["restarts"] == 0
 
 
