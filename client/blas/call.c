@@ -198,23 +198,17 @@ static double call_flops(const struct call *call)
                                         (type_is_complex(call->type) ? 4 : 1);
 }
 
-/* The daemon applies beta itself. Other forms go through a buffer. */
-static bool is_direct(const struct call *call)
-{
-    return call->form == FORM_GEMM || call->form == FORM_RANK_K;
-}
-
 static double operand_bytes(const struct call *call)
 {
     const double m = (double)call->m, n = (double)call->n, k = (double)call->k;
-    const double results = is_direct(call) && call_beta(call) != 0 ? 2 : 1;
+    const double results = call_is_direct(call) && call_beta(call) != 0 ? 2 : 1;
     return (double)call->batch * (m * k + k * n + results * m * n) * (double)gemmd_type_bytes(call->type);
 }
 
 static double call_bytes(const struct call *call)
 {
     const double m = (double)call->m, n = (double)call->n, k = (double)call->k;
-    const double passes_over_c = !is_direct(call) || call_beta(call) != 0 ? 3 : 1;
+    const double passes_over_c = !call_is_direct(call) || call_beta(call) != 0 ? 3 : 1;
     return (call->form == FORM_RANK_K ? 0.5 : 1) * (double)call->batch *
            (m * k + k * n + passes_over_c * m * n + (call_reads_triangle(call) ? k * k : 0)) *
            (double)gemmd_type_bytes(call->type);

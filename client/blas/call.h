@@ -62,6 +62,12 @@ bool call_reads_triangle(const struct call *call);
 /* An element of op(A), or else of op(B), in a column-major call. */
 double _Complex call_factor_at(const struct call *call, bool left, int64_t row, int64_t column);
 
+/* Whether the daemon's product writes C itself, with beta applied. */
+static inline bool call_is_direct(const struct call *call)
+{
+    return call->form == FORM_GEMM || call->form == FORM_RANK_K;
+}
+
 /* The part of a row or column of C, whichever is contiguous, that the call may read and write. */
 struct span {
     int64_t first, end;

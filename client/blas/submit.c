@@ -152,7 +152,7 @@ static gemmd_status submit(const void *given, gemmd_client *client, struct patie
         return lapack_submit(solve_of(&call), client, patience, outcome);
     if (!exceptions_scalars_are_finite(&call))
         return decline_not_finite(outcome);
-    if (call.form != FORM_GEMM && call.form != FORM_RANK_K)
+    if (!call_is_direct(&call))
         return submit_buffered(&call, client, patience, outcome);
     bool finite;
     TRY(multiply(&call, client, patience, outcome, &finite));

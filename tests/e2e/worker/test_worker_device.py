@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from support import is_alive, wait_until
+from support.fake_gpus import OUT_OF_MEMORY
 from support.products import Product, Request, verify
 from support.raw import device_status
 from support.service import MIB, Client, RefusedError, refused
@@ -109,7 +110,7 @@ def test_running_out_of_gpu_memory_fails_one_request(start):
     daemon = start()
     with Client(daemon) as client:
         verify(client, SMALL)
-        daemon.gpus.fail("cuMemAlloc*", 2, times=3)
+        daemon.gpus.fail("cuMemAlloc*", OUT_OF_MEMORY, times=3)
         with refused("no_memory"):  # after a trim and a second try
             verify(client, LARGE)
         verify(client, LARGE)  # at its second try
