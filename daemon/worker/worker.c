@@ -14,6 +14,7 @@
 #include "daemon/worker/device/cuda/plan_cache.h"
 #include "daemon/worker/device/pool.h"
 #include "daemon/worker/device/streams.h"
+#include "daemon/worker/device/tunings.h"
 #include "daemon/worker/job/memory_turns.h"
 #include "daemon/worker/memory/claims.h"
 #include "daemon/worker/ops/gemm/small.h"
@@ -125,10 +126,10 @@ static void on_link_message(void *owner, const msgpack_object *frame)
         worker_wake_jobs();
         break;
     case LINK_TUNING:
-        plan_cache_tune(&message.tuning);
+        tunings_put(&message.tuning);
         break;
     case LINK_TUNING_CLEAR:
-        plan_cache_forget_tunings();
+        tunings_clear();
         break;
     case LINK_CONNECTION:
         /* A core would hold that user's operands, and a piped handler ignores RLIMIT_CORE. */

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/worker/base/state.h"
+#include "daemon/worker/device/tunings.h"
 #include "kernels/families/helpers/helper_params.h"
 
 /* Work on a stream runs in order. Streams never wait for each other: the loop joins them, through streams.h.
@@ -27,6 +28,7 @@ struct copy {
 /* Whose product it is, and how they want it computed. */
 struct plan_request {
     const struct preference *preference;
+    const struct tunings *tunings;
     uint64_t summation;          /* as in struct preference */
     const struct problem *whole; /* that this one is a panel of, whose tuning applies; may be NULL */
     uid_t uid;                   /* whose limit a compile counts against */

@@ -16,6 +16,7 @@ struct plan_job {
 static struct plan_request plan_request_of(const struct job *job)
 {
     return (struct plan_request){.preference = &((struct plan_job *)job->payload.data)->preference,
+                                 .tunings = tunings_current(),
                                  .uid = job->connection->user->uid,
                                  .since = job->received_at};
 }

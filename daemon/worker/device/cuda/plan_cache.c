@@ -1,12 +1,9 @@
 #include "daemon/worker/device/cuda/plan_cache.h"
 
-#include <search.h>
-#include <stdlib.h>
 #include <string.h>
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include "daemon/common/log.h"
 #include "kernels/families/table.h"
 #include "kernels/plan/layers/layers.h"
 
@@ -16,7 +13,7 @@ enum { SETS = 64, WAYS = 4 };
 struct key {
     struct problem_key problem;
     int64_t preference[4];
-    uint64_t summation;
+    uint64_t summation, tunings_version;
     const struct preference *tuned;
     char kernel[KERNEL_NAME_MAX];
 };
@@ -33,46 +30,13 @@ struct remembered {
 /* Apart from the entries, whose pages are touched only once they are used. 0 is an empty way. */
 static uint64_t hashes[SETS][WAYS], used_at[SETS][WAYS], uses;
 static struct remembered entries[SETS][WAYS];
-static void *tunings; /* of struct link_tuning, which starts with its key */
-
-static void forget_plans(void)
-{
-    memset(hashes, 0, sizeof hashes);
-    memset(used_at, 0, sizeof used_at);
-}
-
-static int compare(const void *left, const void *right)
-{
-    return strcmp(left, right);
-}
-
-void plan_cache_tune(const struct link_tuning *tuning)
-{
-    forget_plans();
-    struct link_tuning *copy = malloc(sizeof *copy), **node = NULL;
-    if (copy) {
-        *copy = *tuning;
-        node = tsearch(copy, &tunings, compare);
-    }
-    if (node)
-        **node = *tuning;
-    else
-        log_warning("out of memory: the tuning for %s is not used", tuning->key);
-    if (!node || *node != copy)
-        free(copy);
-}
-
-void plan_cache_forget_tunings(void)
-{
-    forget_plans();
-    tdestroy(tunings, free);
-    tunings = NULL;
-}
 
 void plan_cache_shed(void)
 {
-    if (kernels_shed())
-        forget_plans();
+    if (!kernels_shed())
+        return;
+    memset(hashes, 0, sizeof hashes);
+    memset(used_at, 0, sizeof used_at);
 }
 
 /* Whether operands are resident must not change the choice, or it could change the bits. */
@@ -84,17 +48,16 @@ static struct problem without_constants(const struct problem *problem)
     return plain;
 }
 
-static const struct preference *find_tuning(const struct problem *problem,
-                                            const struct preference *preference)
+static const struct preference *find_tuning(const struct problem *problem, const struct plan_request *request)
 {
-    if (!tunings || !problem || preference->ignore_tuning || preference->kernel[0] || preference->slices ||
-        preference->raster || preference->swizzle)
+    const struct preference *preference = request->preference;
+    if (!request->tunings || !problem || preference->ignore_tuning || preference->kernel[0] ||
+        preference->slices || preference->raster || preference->swizzle)
         return NULL;
     char key[TUNING_KEY_MAX];
     const struct problem plain = without_constants(problem);
     planner_tuning_key(&plain, key);
-    struct link_tuning **node = tfind(key, &tunings, compare);
-    return node ? &(*node)->choice : NULL;
+    return tunings_find(request->tunings, key);
 }
 
 gemmd_status plan_afresh(const struct problem *problem, const struct gpu *gpu,
@@ -107,9 +70,9 @@ gemmd_status plan_afresh(const struct problem *problem, const struct gpu *gpu,
     const struct problem plain = without_constants(problem);
     struct preference wanted = *request->preference;
     wanted.summation = request->summation;
-    const struct preference *tuned = find_tuning(problem, request->preference);
+    const struct preference *tuned = find_tuning(problem, request);
     if (!tuned)
-        tuned = find_tuning(request->whole, request->preference);
+        tuned = find_tuning(request->whole, request);
     struct preference advice = tuned ? *tuned : wanted;
     advice.max_sms = wanted.max_sms;
     advice.no_copies = wanted.no_copies;
@@ -132,7 +95,8 @@ static void make_key(const struct problem *problem, const struct plan_request *r
     key->preference[3] =
         8 * preference->raster + 4 * request->is_long + 2 * preference->no_copies + preference->ignore_tuning;
     key->summation = request->summation;
-    key->tuned = find_tuning(request->whole, preference);
+    key->tunings_version = tunings_version(request->tunings);
+    key->tuned = find_tuning(request->whole, request);
     strncpy(key->kernel, preference->kernel, sizeof key->kernel); /* pads with zeros */
 }
 

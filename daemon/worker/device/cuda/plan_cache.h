@@ -18,7 +18,5 @@ gemmd_status plan_cache_estimate(const struct problem *problem, const struct pla
 gemmd_status plan_afresh(const struct problem *problem, const struct gpu *gpu,
                          const struct plan_request *request, struct best_plan *best);
 
-void plan_cache_tune(const struct link_tuning *tuning);
-void plan_cache_forget_tunings(void);
 /* For when the device is idle: unloads the kernels if there are too many. */
 void plan_cache_shed(void);

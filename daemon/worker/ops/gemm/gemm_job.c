@@ -32,6 +32,8 @@ struct problem gemm_place_panel(const struct job *job, const struct panel *panel
 struct plan_request gemm_plan_request(const struct job *job)
 {
     return (struct plan_request){.preference = &call_of(job)->preference,
+                                 .tunings =
+                                     gemm_of(job)->pipeline ? gemm_of(job)->tunings : tunings_current(),
                                  .whole = call_of(job)->tiling.panels > 1 ? &call_of(job)->problem : NULL,
                                  .uid = job->connection->user->uid,
                                  .since = job->received_at,
@@ -60,7 +62,8 @@ bool gemm_prepare(struct job *job, const struct problem *part, struct prepared_p
                          job->started ? 0 : call_of(job)->preference.kernel_wait_ms, call_of(job)->progress);
         return false;
     }
-    if (!job_check(job, status == GEMMD_OK ? check_workspace(prepared) : status))
+    /* A product that has started holds its workspace, and keeps it under a lower limit. */
+    if (!job_check(job, status == GEMMD_OK && !job->started ? check_workspace(prepared) : status))
         return false;
     /* The reply names the kernel of the first panel, which is the typical one. */
     if (!gemm_of(job)->launched)

@@ -20,7 +20,8 @@ struct gemm_job {
     struct kernel_wait kernel_wait;
     int64_t launched; /* panels */
     struct pipeline *pipeline;
-    struct turn turn; /* of a small product */
+    struct tunings *tunings; /* held with the pipeline, so that no panel's plan changes midway */
+    struct turn turn;        /* of a small product */
     struct job *job;
 };
 

@@ -274,6 +274,7 @@ static void finish(struct job *job)
     gemm_of(job)->result.upload_us = (double)job->transfers->up.on_device.nanoseconds / 1000;
     gemm_of(job)->result.compute_us = (double)pipeline->computing.nanoseconds / 1000;
     gemm_of(job)->result.download_us = (double)job->transfers->down.on_device.nanoseconds / 1000;
+    tunings_release(gemm_of(job)->tunings);
     free(pipeline);
     gemm_finish(job);
 }
@@ -305,6 +306,7 @@ void pipeline_start(struct job *job)
     if (symmetry_is_triangle(&call_of(job)->problem) && job->output->kind == PLACE_INLINE)
         memset(job->output->host, 0, (size_t)job->output->bytes);
     job->resume = resume;
+    gemm_of(job)->tunings = tunings_hold();
     lay_out_rings(job, least_buffering(job));
     const struct gemm_call *call = call_of(job);
     pipeline->memory_turn = (struct memory_turn){job, pipeline->bytes, .take = take_memory};

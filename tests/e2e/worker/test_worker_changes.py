@@ -1,0 +1,88 @@
+"""A product that has started ends as it began, whatever an administrator changes meanwhile."""
+
+import signal
+
+import numpy as np
+import pytest
+
+from support import wait_until
+from support.service import MIB, Client, refused
+
+PROBLEM = {"m": 2048, "n": 256, "k": 256, "a": {"type": "f32"}}
+
+
+def send_streamed(client, m, n, k, kind="f32", width=4):
+    """Returns the product's first move: it has started, and waits for the answer."""
+    sizes = {"a": m * k, "b": k * n, "d": m * n}
+    streams = {key: np.zeros(width * size, np.uint8) for key, size in sizes.items()}
+    places = {key: {"type": kind, "stream": True} for key in sizes}
+    client.send("gemm", m=m, n=n, k=k, streams=streams, **places)
+    return client.next_message()
+
+
+def launches_until_reply(daemon, client, move):
+    daemon.gpus.forget_events()
+    client.answer(move)
+    client.receive()
+    return [launch["kernel"] for launch in daemon.gpus.events("launch")]
+
+
+def start(client):
+    return send_streamed(client, *(PROBLEM[extent] for extent in "mnk"))
+
+
+def planned(client, problem=PROBLEM):
+    return client.call("plan", **problem)["plan"]["kernel"]
+
+
+def tune(admin, client, problem, passing_over):
+    candidates = client.call("candidates", **problem)["candidates"]
+    kernel = next(each["kernel"] for each in candidates if each["kernel"] not in passing_over)
+    admin.call("tuning_put", device="gpu0", problem=problem, choice={"kernel": kernel}, microseconds=1)
+    wait_until(lambda: planned(client, problem) == kernel, "the tuning to apply")
+    return kernel
+
+
+@pytest.mark.parametrize("change", ["first", "replace", "clear", "another"])
+def test_a_change_of_tuning_reaches_only_later_products(start_daemon, fake_gpus, change):
+    gpus = fake_gpus("7.5:sms=2", arithmetic=False)
+    daemon = start_daemon("--set", "device_bytes=4M", gpus=gpus)
+    with Client(daemon) as client, Client(daemon) as other, Client(daemon, admin=True) as admin:
+        modelled = launches_until_reply(daemon, client, start(client))
+        seen = {*modelled, planned(other)}
+        if change != "first":
+            seen.add(tune(admin, other, PROBLEM, seen))
+        before = launches_until_reply(daemon, client, start(client))
+        assert len(before) > 1 and (before == modelled) == (change == "first")
+
+        move = start(client)
+        if change == "clear":
+            admin.call("cache_clear", tuning=True)
+            wait_until(lambda: planned(other) not in before, "the tuning to go")
+            later = set(modelled)
+        elif change == "another":
+            unrelated = {**PROBLEM, "n": 128}
+            tune(admin, other, unrelated, {planned(other, unrelated)})
+            later = set(before)
+        else:
+            later = {tune(admin, other, PROBLEM, seen)}
+        assert launches_until_reply(daemon, client, move) == before
+        assert set(launches_until_reply(daemon, client, start(client))) == later
+
+
+def test_a_lower_limit_refuses_only_later_products(start_daemon, fake_gpus, shared_cache):
+    daemon = start_daemon(gpus=fake_gpus("9.0:mib=80000", arithmetic=False), cache=shared_cache)
+    with Client(daemon, window_bytes=16 * MIB) as client, Client(daemon) as other:
+        move = send_streamed(client, 6144, 6144, 6144, "cf64", 16)
+        daemon.config.write_text("device_bytes = 1M")
+        daemon.process.send_signal(signal.SIGHUP)
+
+        def is_limited():
+            with Client(daemon) as newcomer:
+                return newcomer.welcome["limits"]["device_bytes"] == MIB
+
+        wait_until(is_limited, "the limit to apply")
+        with refused("device_bytes"):
+            other.put(np.zeros((512, 512)), zeros=True)
+        client.answer(move)
+        assert "_via_s8" in client.receive()["kernel"]
