@@ -168,8 +168,7 @@ static double saving(const struct history *history, const struct work *work, dou
  * that. */
 static int warm_up_calls(const struct work *work, enum side side)
 {
-    const bool pins = side == SIDE_DAEMON && work->bytes > pinned_bytes &&
-                      WARM_UP_CALLS_MAX * work->operand_bytes > UNPINNED_BYTES_MAX;
+    const bool pins = side == SIDE_DAEMON && WARM_UP_CALLS_MAX * work->operand_bytes > UNPINNED_BYTES_MAX;
     return pins ? (int)(UNPINNED_BYTES_MAX / work->operand_bytes) + 1 : 1;
 }
 

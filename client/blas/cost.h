@@ -17,7 +17,7 @@ struct work {
     enum routine routine;
     double flops;
     double bytes;                     /* that cross to the daemon and back */
-    double operand_bytes;             /* of a product, as the worker counts them towards pinning; else 0 */
+    double operand_bytes;             /* as the worker counts them towards pinning */
     double core_seconds, gpu_seconds; /* first guesses at the arithmetic, on one core and on a GPU */
     double serial_seconds;            /* more time on the host, which threads do not shorten */
     bool needs_solver;                /* the daemon's LAPACK, and no kernel */

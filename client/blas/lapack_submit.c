@@ -302,8 +302,9 @@ static struct work measure(const void *given)
                         .needs_solver = true};
     for (int index = 0; index < GEMMD_LAPACK_ARRAYS; index++) {
         const struct lapack_array array = lapack_array(&call->request, index);
-        const double passes = share_of(array.read) + 1.5 * share_of(array.written); /* which is saved too */
-        work.bytes += (double)(array.rows * array.columns * dtype_bytes(array.type)) * passes;
+        const double bytes = (double)(array.rows * array.columns * dtype_bytes(array.type));
+        work.bytes += bytes * (share_of(array.read) + 1.5 * share_of(array.written)); /* which is saved too */
+        work.operand_bytes += bytes * (share_of(array.read) + share_of(array.written));
     }
     return work;
 }

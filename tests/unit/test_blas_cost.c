@@ -121,7 +121,7 @@ static void cold_kernels_and_costly_changes_slow_no_size(void **state)
     }
 }
 
-/* It runs first, and its cases grow, because the staging region is the whole process's. */
+/* Earlier calls, even larger ones, do not show that the region is pinned. */
 static void the_daemon_is_not_judged_by_the_call_that_pins_its_staging(void **state)
 {
     static const struct {
@@ -132,7 +132,8 @@ static void the_daemon_is_not_judged_by_the_call_that_pins_its_staging(void **st
     } cases[] = {{ROUTINE_CGEMM, 512, 0, 3},
                  {ROUTINE_ZGEMM, 512, 1, 3},
                  {ROUTINE_CGEMM, 768, 0, 2},
-                 {ROUTINE_ZGEMM, 720, 1, 2}};
+                 {ROUTINE_ZGEMM, 720, 1, 2},
+                 {ROUTINE_CSYMM, 512, 0, 3}};
     (void)state;
     for (size_t c = 0; c < COUNT(cases); c++) {
         struct work call =
