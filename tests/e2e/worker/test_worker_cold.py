@@ -6,6 +6,7 @@ No common kernel has an activation, so warming builds none of those that these p
 import contextlib
 import importlib.util
 import os
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -112,6 +113,24 @@ def test_only_a_started_product_outlives_a_failed_compile(daemon, compiler):
         assert other.call("gemm", **product(*SECOND)[0], activation="relu")["status"] == "compile"
         compiler.behave("")
         assert kernel_of_product(other, SECOND) != stand_in
+
+
+def test_a_started_product_keeps_its_stand_in_when_warming_is_turned_off(start_daemon, compiler):
+    daemon = start_daemon("--nvrtc", compiler.path, gpus="9.0", config="compile_jobs = 1", start=False)
+    at = daemon.command.index("warm=off")
+    del daemon.command[at - 1 : at + 1]
+    with Raw(daemon.start().socket) as other:
+        with product_under_way(daemon, compiler, kernel_of_product(other, FIRST)):
+            compiler.behave("option --gpu-architecture=bogus")
+            assert plan(other, SECOND)["status"] == "compile"
+            daemon.config.write_text("compile_jobs = 1\nwarm = off\nrequests = 77")
+            daemon.process.send_signal(signal.SIGHUP)
+
+            def has_reached_the_worker():
+                with Raw(daemon.socket) as newcomer:
+                    return newcomer.welcome["limits"]["requests"] == 77
+
+            wait_until(has_reached_the_worker, "the reload")
 
 
 def test_a_plan_that_allows_no_stand_in_gets_none_by_compiling_later(start_daemon):

@@ -137,7 +137,9 @@ gemmd_status cold_require(const struct problem *problem, const struct gpu *gpu,
     *ready = &best->plan;
     if (preference->compile_later && allow_stand_in)
         return require_or_portable(problem, gpu, request, best, ready, kernels);
-    if (!worker.setup.settings.warm || request->background || preference->kernel[0] || problem->op != OP_GEMM)
+    /* A product may have started on a stand-in before a reload. */
+    const bool is_warming = worker.setup.settings.warm || request->started;
+    if (!is_warming || request->background || preference->kernel[0] || problem->op != OP_GEMM)
         return kernels_require_all(&best->plan, request, false, kernels);
     const bool has_stand_in = allow_stand_in && can_use_stand_in(request, &best->plan) &&
                               find_stand_in(problem, gpu, best, &stand_in);
