@@ -17,15 +17,16 @@ enum { LINK_FD = 3, LINK_NAME_MAX = 256, TRUSTED_OWNERS = 3 };
 
 enum link_kind {
     /* To the worker. */
-    LINK_SETUP,        /* setup. Always first; stored tunings follow it, before any connection. */
-    LINK_RELOAD,       /* settings */
-    LINK_TUNING,       /* tuning: add or replace one */
-    LINK_TUNING_CLEAR, /* forget them all */
-    LINK_CONNECTION,   /* connection, with its socket (wire_take_descriptor); the worker answers the hello */
-    LINK_CUBIN,        /* cubin; the tail is the image (PTX with its terminator), or the failure's message */
-    LINK_CLAIMED,      /* claim, as received, with `holder` filled in if it is refused */
-    LINK_PING,         /* answer at once, from the loop, with LINK_REPORT */
-    LINK_DRAIN,        /* read no more requests, finish and answer those accepted, then exit with 0 */
+    LINK_SETUP,         /* setup. Always first; stored tunings follow it, before any connection. */
+    LINK_RELOAD,        /* settings */
+    LINK_TUNING,        /* tuning: add or replace one */
+    LINK_TUNINGS_BEGIN, /* the tunings that follow will replace all others */
+    LINK_TUNINGS_END,   /* and do so now */
+    LINK_CONNECTION,    /* connection, with its socket (wire_take_descriptor); the worker answers the hello */
+    LINK_CUBIN,         /* cubin; the tail is the image (PTX with its terminator), or the failure's message */
+    LINK_CLAIMED,       /* claim, as received, with `holder` filled in if it is refused */
+    LINK_PING,          /* answer at once, from the loop, with LINK_REPORT */
+    LINK_DRAIN,         /* read no more requests, finish and answer those accepted, then exit with 0 */
 
     /* To the supervisor. */
     LINK_READY,          /* ready: the device can serve. Cubins may be asked for before this. */

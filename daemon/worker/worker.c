@@ -128,8 +128,11 @@ static void on_link_message(void *owner, const msgpack_object *frame)
     case LINK_TUNING:
         tunings_put(&message.tuning);
         break;
-    case LINK_TUNING_CLEAR:
-        tunings_clear();
+    case LINK_TUNINGS_BEGIN:
+        tunings_begin_anew();
+        break;
+    case LINK_TUNINGS_END:
+        tunings_replace();
         break;
     case LINK_CONNECTION:
         /* A core would hold that user's operands, and a piped handler ignores RLIMIT_CORE. */

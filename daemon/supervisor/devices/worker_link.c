@@ -96,9 +96,10 @@ static void send_tunings(void *owner, void *data, gemmd_status status)
     if (device) {
         if (status != GEMMD_OK)
             log_warning("%s goes without its stored tuning: %s", device->identity.label, error_message());
-        link_send(device->link, &(struct link_message){.kind = LINK_TUNING_CLEAR}, LINK_NO_TAIL);
+        link_send(device->link, &(struct link_message){.kind = LINK_TUNINGS_BEGIN}, LINK_NO_TAIL);
         for (size_t i = 0; chore->tunings && i < chore->bytes / sizeof(struct link_tuning); i++)
             worker_link_tuning(device, (const struct link_tuning *)chore->tunings + i);
+        link_send(device->link, &(struct link_message){.kind = LINK_TUNINGS_END}, LINK_NO_TAIL);
         device->has_tunings = true;
     }
     free(chore->tunings);

@@ -9,10 +9,10 @@
 struct tunings {
     void *tree; /* of struct link_tuning, which starts with its key */
     uint64_t version;
-    int holders; /* being current counts as one */
+    int holders; /* being current or incoming counts as one */
 };
 
-static struct tunings *current;
+static struct tunings *current, *incoming, **edited = &current;
 static uint64_t versions;
 
 static int compare(const void *left, const void *right)
@@ -53,11 +53,11 @@ const struct preference *tunings_find(const struct tunings *set, const char *key
 
 static void insert(const struct link_tuning *tuning)
 {
-    struct link_tuning *copy = current ? malloc(sizeof *copy) : NULL, **node = NULL;
+    struct link_tuning *copy = *edited ? malloc(sizeof *copy) : NULL, **node = NULL;
     if (copy) {
         *copy = *tuning;
-        node = tsearch(copy, &current->tree, compare);
-        current->version = ++versions;
+        node = tsearch(copy, &(*edited)->tree, compare);
+        (*edited)->version = ++versions;
     }
     if (node)
         **node = *tuning;
@@ -77,9 +77,9 @@ static void insert_node(const void *node, VISIT visit, int depth)
 /* Leaves the old set to those who hold it. */
 static void continue_in_copy(void)
 {
-    struct tunings *old = current;
-    if ((current = calloc(1, sizeof *current)))
-        current->holders = 1;
+    struct tunings *old = *edited;
+    if ((*edited = calloc(1, sizeof **edited)))
+        (*edited)->holders = 1;
     if (old)
         twalk(old->tree, insert_node);
     tunings_release(old);
@@ -87,13 +87,20 @@ static void continue_in_copy(void)
 
 void tunings_put(const struct link_tuning *tuning)
 {
-    if (!current || current->holders > 1)
+    if (!*edited || (*edited)->holders > 1)
         continue_in_copy();
     insert(tuning);
 }
 
-void tunings_clear(void)
+void tunings_begin_anew(void)
+{
+    edited = &incoming;
+}
+
+void tunings_replace(void)
 {
     tunings_release(current);
-    current = NULL;
+    current = incoming;
+    incoming = NULL;
+    edited = &current;
 }

@@ -15,4 +15,6 @@ uint64_t tunings_version(const struct tunings *set);
 const struct preference *tunings_find(const struct tunings *set, const char *key);
 
 void tunings_put(const struct link_tuning *tuning);
-void tunings_clear(void);
+/* The tunings that are put between these two replace all others, at once. */
+void tunings_begin_anew(void);
+void tunings_replace(void);

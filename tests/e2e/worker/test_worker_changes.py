@@ -1,6 +1,7 @@
 """A product that has started ends as it began, whatever an administrator changes meanwhile."""
 
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -28,7 +29,7 @@ def launches_until_reply(daemon, client, move):
 
 
 def start(client):
-    return send_streamed(client, *(PROBLEM[extent] for extent in "mnk"))
+    return send_streamed(client, PROBLEM["m"], PROBLEM["n"], PROBLEM["k"])
 
 
 def planned(client, problem=PROBLEM):
@@ -68,6 +69,23 @@ def test_a_change_of_tuning_reaches_only_later_products(start_daemon, fake_gpus,
             later = {tune(admin, other, PROBLEM, seen)}
         assert launches_until_reply(daemon, client, move) == before
         assert set(launches_until_reply(daemon, client, start(client))) == later
+
+
+def test_an_import_never_hides_the_tunings_that_stay(start_daemon):
+    source = start_daemon()
+    source.await_ready()
+    source.stop()
+    daemon = start_daemon(gpus="7.5:sms=2")
+    with Client(daemon) as client, Client(daemon, admin=True) as admin, ThreadPoolExecutor() as pool:
+        choice = {"kernel": planned(client)}
+        for m in range(1, 1000):  # ahead of PROBLEM by age and by key, to keep the worker reading
+            problem = {**PROBLEM, "m": 10000 + m}
+            admin.call("tuning_put", device="gpu0", problem=problem, choice=choice, microseconds=1)
+        tuned = tune(admin, client, PROBLEM, {choice["kernel"]})
+        imports = pool.submit(lambda: [daemon.kctl("cache", "import", source.cache) for _ in range(5)])
+        while not imports.done():
+            assert planned(client) == tuned
+        imports.result()
 
 
 def test_a_lower_limit_refuses_only_later_products(start_daemon, fake_gpus, shared_cache):
