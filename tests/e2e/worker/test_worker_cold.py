@@ -120,7 +120,8 @@ def test_a_started_product_keeps_its_stand_in_when_warming_is_turned_off(start_d
     at = daemon.command.index("warm=off")
     del daemon.command[at - 1 : at + 1]
     with Raw(daemon.start().socket) as other:
-        with product_under_way(daemon, compiler, kernel_of_product(other, FIRST)):
+        stand_in = kernel_of_product(other, FIRST)
+        with product_under_way(daemon, compiler, stand_in):
             compiler.behave("option --gpu-architecture=bogus")
             assert plan(other, SECOND)["status"] == "compile"
             daemon.config.write_text("compile_jobs = 1\nwarm = off\nrequests = 77")
