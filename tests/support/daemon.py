@@ -62,6 +62,11 @@ class Daemon:
         self.process.send_signal(how)
         return self.process.wait(DEADLINE_SECONDS)
 
+    def reload(self, config):
+        """Does not wait for the new settings to apply."""
+        self.config.write_text(config)
+        self.process.send_signal(signal.SIGHUP)
+
     def restart(self):
         self.stop()
         return self.start()

@@ -112,3 +112,8 @@ def multiply(daemon, *shape, **more):
 def device_status(daemon, index=0):
     devices = admin(daemon, "status")["devices"]
     return devices[index] if index < len(devices) else {"state": None, "pid": None}
+
+
+def limits_of(daemon):
+    with Raw(daemon.socket) as client:
+        return client.welcome.get("limits", client.welcome)

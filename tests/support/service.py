@@ -10,7 +10,7 @@ import os
 import numpy as np
 import pytest
 
-from support.dtypes import NAMES
+from support.dtypes import NAMES, TYPES
 from support.raw import Raw, frame
 
 KIB, MIB = 1 << 10, 1 << 20
@@ -33,6 +33,15 @@ def memfd(size, seals=fcntl.F_SEAL_SHRINK):
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+def streamed_zeros(kind, m, n, k):
+    """The fields of a product whose A, B and D are all streamed."""
+    width = np.dtype(TYPES[kind]).itemsize
+    sizes = {"a": m * k, "b": k * n, "d": m * n}
+    streams = {key: np.zeros(width * size, np.uint8) for key, size in sizes.items()}
+    places = {key: {"type": kind, "stream": True} for key in sizes}
+    return {"m": m, "n": n, "k": k, "streams": streams, **places}
 
 
 class Client(Raw):

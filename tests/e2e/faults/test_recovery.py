@@ -111,8 +111,7 @@ def test_a_compiler_that_hangs_or_crashes_fails_only_its_own_kernel(start_daemon
         assert "killed by signal 9" in client.call("gemm", **cold)["message"]
 
         compiler.behave("hang")
-        daemon.config.write_text("compile_seconds = 1")
-        daemon.process.send_signal(signal.SIGHUP)
+        daemon.reload("compile_seconds = 1")
         wait_until(lambda: "reloaded" in daemon.log)
         client.send("gemm", **cold)
         warm.multiply()
@@ -121,8 +120,7 @@ def test_a_compiler_that_hangs_or_crashes_fails_only_its_own_kernel(start_daemon
         wait_until(lambda: len(children(daemon.pid)) == 1, "the compiler to go")
 
         compiler.behave("")
-        daemon.config.write_text("")
-        daemon.process.send_signal(signal.SIGHUP)
+        daemon.reload("")
         wait_until(lambda: daemon.log.count("reloaded") == 2)
         client.multiply(dtype=float)
     assert device_status(daemon)["restarts"] == 0

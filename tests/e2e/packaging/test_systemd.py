@@ -106,8 +106,7 @@ def test_clients_are_told_of_a_mistake_in_the_settings_until_it_is_corrected(act
             operator.ok("status")["state"] == "failed"
             and "gemmd.conf:2" in operator.call("cache_list")["message"]
         )
-    daemon.config.write_text("requests = 8\nsocket_mode = 0660")
-    daemon.process.send_signal(signal.SIGHUP)
+    daemon.reload("requests = 8\nsocket_mode = 0660")
     manager.wait_for("STATUS=ready")
     multiply(daemon)
     assert admin(daemon, "status")["cache"]["path"] == str(daemon.cache)

@@ -1,12 +1,11 @@
 """Flags, the environment, the configuration file and reloading."""
 
 import re
-import signal
 
 import pytest
 
 from support import BUILD, ROOT, run, wait_until
-from support.raw import Raw, admin
+from support.raw import Raw, admin, limits_of
 
 GEMMD = BUILD / "bin/gemmd"
 SHIPPED = (ROOT / "systemd/gemmd.conf").read_text()
@@ -22,11 +21,6 @@ def check(folder, content, status):
     path = folder / "gemmd.conf"
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     return run(GEMMD, "--check", "--config", path, env={"GEMMD_SOCKET": None}, status=status)
-
-
-def limits_of(daemon):
-    with Raw(daemon.socket) as client:
-        return client.welcome.get("limits", client.welcome)
 
 
 def test_every_key_is_accepted_and_documented(tmp_path):
@@ -125,8 +119,7 @@ def test_a_reload_applies_limits_and_a_bad_one_changes_nothing(start_daemon):
     daemon = start_daemon(config="requests = 10")
 
     def reload(text, said):
-        daemon.config.write_text(text)
-        daemon.process.send_signal(signal.SIGHUP)
+        daemon.reload(text)
         wait_until(lambda: said in daemon.log, said)
 
     with Raw(daemon.socket) as old:
@@ -151,8 +144,7 @@ def test_a_path_may_begin_at_home_and_a_list_may_have_a_comment(start_daemon, tm
 def test_a_reload_applies_the_sockets_mode_and_names_what_it_cannot_apply(start_daemon):
     daemon = start_daemon(config="socket_mode = 0666")
     assert daemon.socket.stat().st_mode & 0o777 == 0o666
-    daemon.config.write_text("socket_mode = 0600\nstreams = 2\nstaging_bytes = 8M\ncpu_threads = 1")
-    daemon.process.send_signal(signal.SIGHUP)
+    daemon.reload("socket_mode = 0600\nstreams = 2\nstaging_bytes = 8M\ncpu_threads = 1")
     wait_until(lambda: "reloaded" in daemon.log)
     assert daemon.socket.stat().st_mode & 0o777 == 0o600
     assert all(f"{key} needs a restart" in daemon.log for key in ("streams", "staging_bytes", "cpu_threads"))

@@ -1,23 +1,20 @@
 """A product that has started ends as it began, whatever an administrator changes meanwhile."""
 
-import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from support import wait_until
-from support.service import MIB, Client, refused
+from support.raw import limits_of
+from support.service import MIB, Client, refused, streamed_zeros
 
 PROBLEM = {"m": 2048, "n": 256, "k": 256, "a": {"type": "f32"}}
 
 
-def send_streamed(client, m, n, k, kind="f32", width=4):
+def start(client, kind="f32", shape=(PROBLEM["m"], PROBLEM["n"], PROBLEM["k"])):
     """Returns the product's first move: it has started, and waits for the answer."""
-    sizes = {"a": m * k, "b": k * n, "d": m * n}
-    streams = {key: np.zeros(width * size, np.uint8) for key, size in sizes.items()}
-    places = {key: {"type": kind, "stream": True} for key in sizes}
-    client.send("gemm", m=m, n=n, k=k, streams=streams, **places)
+    client.send("gemm", **streamed_zeros(kind, *shape))
     return client.next_message()
 
 
@@ -26,10 +23,6 @@ def launches_until_reply(daemon, client, move):
     client.answer(move)
     client.receive()
     return [launch["kernel"] for launch in daemon.gpus.events("launch")]
-
-
-def start(client):
-    return send_streamed(client, PROBLEM["m"], PROBLEM["n"], PROBLEM["k"])
 
 
 def planned(client, problem=PROBLEM):
@@ -91,15 +84,9 @@ def test_an_import_never_hides_the_tunings_that_stay(start_daemon):
 def test_a_lower_limit_refuses_only_later_products(start_daemon, fake_gpus, shared_cache):
     daemon = start_daemon(gpus=fake_gpus("9.0:mib=80000", arithmetic=False), cache=shared_cache)
     with Client(daemon, window_bytes=16 * MIB) as client, Client(daemon) as other:
-        move = send_streamed(client, 6144, 6144, 6144, "cf64", 16)
-        daemon.config.write_text("device_bytes = 1M")
-        daemon.process.send_signal(signal.SIGHUP)
-
-        def is_limited():
-            with Client(daemon) as newcomer:
-                return newcomer.welcome["limits"]["device_bytes"] == MIB
-
-        wait_until(is_limited, "the limit to apply")
+        move = start(client, "cf64", (6144, 6144, 6144))
+        daemon.reload("device_bytes = 1M")
+        wait_until(lambda: limits_of(daemon)["device_bytes"] == MIB, "the limit to apply")
         with refused("device_bytes"):
             other.put(np.zeros((512, 512)), zeros=True)
         client.answer(move)

@@ -6,7 +6,6 @@ No common kernel has an activation, so warming builds none of those that these p
 import contextlib
 import importlib.util
 import os
-import signal
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +16,7 @@ from support.compilers import AlteredNvrtc
 from support.fake_gpus import OUT_OF_MEMORY
 from support.interpreter import Python
 from support.products import Product, Request
-from support.raw import Raw, admin, product
+from support.raw import Raw, admin, limits_of, product
 from support.service import Client
 
 FIRST, SECOND = (136, 256, 64), (1024, 1024, 64)  # one summation, and different best kernels
@@ -124,14 +123,8 @@ def test_a_started_product_keeps_its_stand_in_when_warming_is_turned_off(start_d
         with product_under_way(daemon, compiler, stand_in):
             compiler.behave("option --gpu-architecture=bogus")
             assert plan(other, SECOND)["status"] == "compile"
-            daemon.config.write_text("compile_jobs = 1\nwarm = off\nrequests = 77")
-            daemon.process.send_signal(signal.SIGHUP)
-
-            def has_reached_the_worker():
-                with Raw(daemon.socket) as newcomer:
-                    return newcomer.welcome["limits"]["requests"] == 77
-
-            wait_until(has_reached_the_worker, "the reload")
+            daemon.reload("compile_jobs = 1\nwarm = off\nrequests = 77")
+            wait_until(lambda: limits_of(daemon)["requests"] == 77, "the reload to reach the worker")
 
 
 def test_a_plan_that_allows_no_stand_in_gets_none_by_compiling_later(start_daemon):

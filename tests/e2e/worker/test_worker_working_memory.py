@@ -4,21 +4,15 @@ import numpy as np
 
 from support import wait_until
 from support.raw import device_status
-from support.service import MIB, Client
-
-
-def streamed(side):
-    streams = {key: np.zeros(8 * side**2, np.uint8) for key in "abd"}
-    places = {key: {"type": "f64", "stream": True} for key in "abd"}
-    return {"m": side, "n": side, "k": side, "streams": streams, **places}
+from support.service import MIB, Client, streamed_zeros
 
 
 def test_a_product_that_waits_for_its_client_keeps_its_workspace(start_daemon, fake_gpus, shared_cache):
     gpus = fake_gpus("8.9:sms=128:mib=24000", arithmetic=False)
     daemon = start_daemon("--set", "trim_seconds=1", gpus=gpus, cache=shared_cache)
     with Client(daemon, window_bytes=16 * MIB) as client, Client(daemon) as other:
-        assert "_via_s8" in client.call("gemm", **streamed(2048))["kernel"]
-        client.send("gemm", **streamed(2048))
+        assert "_via_s8" in client.call("gemm", **streamed_zeros("f64", 2048, 2048, 2048))["kernel"]
+        client.send("gemm", **streamed_zeros("f64", 2048, 2048, 2048))
         move = client.next_message()
         used = device_status(daemon)["memory_used_bytes"]
         other.call("tensor_release", tensor=other.put(np.zeros((512, 512)), zeros=True))
