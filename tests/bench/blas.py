@@ -7,9 +7,9 @@ import argparse
 import contextlib
 import os
 import random
-import signal
 import statistics
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -22,7 +22,8 @@ from support.interpreter import Python
 SIZES = "8,16,32,64,128,192,256,384,512,768,1024,2048,4096"
 OPENBLAS = "libopenblas.so.0"
 TYPES = ("float64", "float32")
-WARM_UP_SECONDS, LEAD_IN_SECONDS, TURN_SECONDS = 0.1, 0.005, 0.015
+WARM_UP_SECONDS, LEAD_IN_SECONDS, TURN_SECONDS = 0.1, 0.03, 0.03
+PAUSE_SECONDS = 0.15
 
 CONTENDER = """
 import ctypes, time
@@ -59,10 +60,12 @@ def turn(lead_in, seconds):
 
 
 def alone(contender, expression):
-    """OpenBLAS's threads spin for 0.1 s after a call, so a contender is stopped between its turns."""
-    contender.send_signal(signal.SIGCONT)
+    """Waits out OpenBLAS's threads, which spin for 0.1 s after a call.
+
+    SIGSTOP would be quicker, but after SIGCONT OpenBLAS's calls often stall for 4 ms, a scheduler's tick.
+    """
     answer = contender(expression)
-    contender.send_signal(signal.SIGSTOP)
+    time.sleep(PAUSE_SECONDS)
     return answer
 
 
@@ -71,14 +74,11 @@ def race(contenders, n, dtype, through_numpy, rounds):
     times = {contender: [] for contender in contenders}
     for contender in contenders:
         contender(f"prepare({n}, {dtype!r}, {through_numpy})")
-        contender.send_signal(signal.SIGSTOP)
-    for contender in contenders:
         alone(contender, f"mean_time({WARM_UP_SECONDS})")
     for _ in range(rounds):
         for contender in random.sample(contenders, len(contenders)):
             times[contender].append(alone(contender, f"turn({LEAD_IN_SECONDS}, {TURN_SECONDS})"))
     for contender in contenders:
-        contender.send_signal(signal.SIGCONT)
         assert contender("is_right()"), f"a wrong {dtype} product at {n}"
     return [statistics.median(times[contender]) for contender in contenders]
 

@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import signal
 import statistics
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -105,11 +104,7 @@ def main() -> None:
         with Python(SIDE, env, EXEC) as ours, Python(SIDE, {}) as plain:
             if not options.min_flops:
                 load_code(daemon, options.rows)
-            try:
-                race_all(options.rows, ours, plain)
-            finally:
-                ours.send_signal(signal.SIGCONT)
-                plain.send_signal(signal.SIGCONT)
+            race_all(options.rows, ours, plain)
 
 
 if __name__ == "__main__":

@@ -35,9 +35,6 @@ class Python:
         assert answer, f"the interpreter ended during {expression}"
         return ast.literal_eval(answer)
 
-    def send_signal(self, number):
-        self._process.send_signal(number)
-
     def __enter__(self):
         return self
 
