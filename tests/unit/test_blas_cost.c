@@ -7,6 +7,8 @@
 #include <cmocka.h>
 
 #include "client/blas/call.h"
+#include "client/blas/lapack_call.h"
+#include "client/blas/lapack_submit.h"
 #include "proto/count.h"
 
 enum { CALLS = 20000 };
@@ -121,6 +123,22 @@ static void cold_kernels_and_costly_changes_slow_no_size(void **state)
     }
 }
 
+/* The daemon is slower than the host up to the call that pins, and quicker after it. */
+static void assert_daemon_wins_despite_pinning(struct work call, double local, int pinning_call)
+{
+    const int kept = pinning_call + 6; /* past the trial's end, and before the host is timed again */
+    int offloaded = 0;
+    for (int i = 0; i < 1000 && offloaded < kept; i++) {
+        const enum side side = choose(&call);
+        offloaded += side == SIDE_DAEMON;
+        const double daemon = offloaded <= pinning_call ? 3 * local : local / 2;
+        cost_observe(&call, side, side == SIDE_DAEMON ? daemon : local);
+        if (offloaded > 0) /* from the first trial on */
+            assert_int_equal(side, SIDE_DAEMON);
+    }
+    assert_int_equal(offloaded, kept);
+}
+
 /* Earlier calls, even larger ones, do not show that the region is pinned. */
 static void the_daemon_is_not_judged_by_the_call_that_pins_its_staging(void **state)
 {
@@ -145,17 +163,25 @@ static void the_daemon_is_not_judged_by_the_call_that_pins_its_staging(void **st
                                      .k = cases[c].n,
                                      .alpha = &(float){1},
                                      .beta = &cases[c].beta});
-        const double local = call.flops / 500e9;
-        int offloaded = 0;
-        for (int i = 0; i < 1000; i++) {
-            const enum side side = choose(&call);
-            offloaded += side == SIDE_DAEMON;
-            const double daemon = offloaded <= cases[c].pinning_call ? 3 * local : local / 2;
-            cost_observe(&call, side, side == SIDE_DAEMON ? daemon : local);
-            if (offloaded > 0) /* from the first trial on */
-                assert_int_equal(side, SIDE_DAEMON);
-        }
-        assert_true(offloaded > 0);
+        assert_daemon_wins_despite_pinning(call, call.flops / 500e9, cases[c].pinning_call);
+    }
+}
+
+/* The matrix goes up and comes down, and both ways count. */
+static void the_daemon_is_not_judged_by_the_factorisation_that_pins(void **state)
+{
+    static const struct {
+        int64_t n;
+        int pinning_call;
+    } cases[] = {{480, 3}, {700, 2}};
+    (void)state;
+    for (size_t c = 0; c < COUNT(cases); c++) {
+        struct work call = lapack_offer_kind.measure(&(struct lapack_call){
+            .kind = GEMMD_GETRF,
+            .type = GEMMD_F64,
+            .request = {.routine = GEMMD_GETRF, .type = GEMMD_F64, .m = cases[c].n, .n = cases[c].n}});
+        call.routine = ROUTINE_DGETRF;
+        assert_daemon_wins_despite_pinning(call, 1.5 * cost_local_seconds(&call), cases[c].pinning_call);
     }
 }
 
@@ -271,6 +297,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_daemon_is_not_judged_by_the_call_that_pins_its_staging),
+        cmocka_unit_test(the_daemon_is_not_judged_by_the_factorisation_that_pins),
         cmocka_unit_test(only_the_first_call_that_lacks_a_kernel_waits_for_the_cache),
         cmocka_unit_test(a_slow_host_blas_loses_even_modest_calls),
         cmocka_unit_test(a_slow_gpu_loses_even_large_calls),
