@@ -304,7 +304,7 @@ static struct work measure(const void *given)
         const struct lapack_array array = lapack_array(&call->request, index);
         const double bytes = (double)(array.rows * array.columns * dtype_bytes(array.type));
         work.bytes += bytes * (share_of(array.read) + 1.5 * share_of(array.written)); /* which is saved too */
-        work.operand_bytes += bytes * (share_of(array.read) + share_of(array.written));
+        work.operand_bytes += bytes * ((array.read != PART_NONE) + (array.written != PART_NONE));
     }
     return work;
 }

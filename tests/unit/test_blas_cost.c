@@ -97,7 +97,9 @@ static void a_slow_host_blas_loses_even_modest_calls(void **state)
 static void a_slow_gpu_loses_even_large_calls(void **state)
 {
     (void)state;
-    assert_true(steady_regret(cube(GEMMD_F64, 8192), 2, 10) < 1.04);
+    const struct work call = cube(GEMMD_F64, 8192);
+    const double local = cost_local_seconds(&call); /* plausible for this machine's cores */
+    assert_true(steady_regret(call, local, 5 * local) < 1.04);
 }
 
 static void a_busy_spell_is_held_against_neither_side(void **state)
@@ -167,20 +169,26 @@ static void the_daemon_is_not_judged_by_the_call_that_pins_its_staging(void **st
     }
 }
 
-/* The matrix goes up and comes down, and both ways count. */
+/* The matrix goes up and comes down, and both ways count in full, even for a triangle. */
 static void the_daemon_is_not_judged_by_the_factorisation_that_pins(void **state)
 {
     static const struct {
+        enum routine routine;
+        int kind;
         int64_t n;
         int pinning_call;
-    } cases[] = {{480, 3}, {700, 2}};
+    } cases[] = {{ROUTINE_DGETRF, GEMMD_GETRF, 480, 3},
+                 {ROUTINE_DGETRF, GEMMD_GETRF, 700, 2},
+                 {ROUTINE_DPOTRF, GEMMD_POTRF, 480, 3},
+                 {ROUTINE_DPOTRI, GEMMD_POTRI, 560, 2}};
     (void)state;
     for (size_t c = 0; c < COUNT(cases); c++) {
         struct work call = lapack_offer_kind.measure(&(struct lapack_call){
-            .kind = GEMMD_GETRF,
+            .kind = cases[c].kind,
             .type = GEMMD_F64,
-            .request = {.routine = GEMMD_GETRF, .type = GEMMD_F64, .m = cases[c].n, .n = cases[c].n}});
-        call.routine = ROUTINE_DGETRF;
+            .request = {
+                .routine = cases[c].kind, .type = GEMMD_F64, .uplo = 'L', .m = cases[c].n, .n = cases[c].n}});
+        call.routine = cases[c].routine;
         assert_daemon_wins_despite_pinning(call, 1.5 * cost_local_seconds(&call), cases[c].pinning_call);
     }
 }
