@@ -137,7 +137,7 @@ static void on_outcome(void *client, void *data, gemmd_status status)
     client_answer_with(client, &chore->reply, status);
 }
 
-/* Workers hear of changed tuning before the client is answered. */
+/* Changed tuning is queued for the workers before the client is answered. */
 static void conclude(struct client *client, struct outcome_chore *chore)
 {
     static const struct chore_kind concluding = {take_outcome, on_outcome, .outlives_owner = true};
