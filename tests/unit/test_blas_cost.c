@@ -97,9 +97,13 @@ static void a_slow_host_blas_loses_even_modest_calls(void **state)
 static void a_slow_gpu_loses_even_large_calls(void **state)
 {
     (void)state;
-    const struct work call = cube(GEMMD_F64, 8192);
-    const double local = cost_local_seconds(&call); /* plausible for this machine's cores */
-    assert_true(steady_regret(call, local, 5 * local) < 1.04);
+    struct work call = cube(GEMMD_F64, 8192);
+    const double guess = cost_local_seconds(&call); /* follows this machine's cores */
+    assert_true(steady_regret(call, guess, 5 * guess) < 1.04);
+    /* A host that is far quicker than the guess loses its first calls to the daemon. */
+    call.routine = ROUTINE_DGEMM_BATCH_STRIDED;
+    const double quick = guess / 8.6;
+    assert_true(steady_regret(call, quick, 5 * quick) < 1.04);
 }
 
 static void a_busy_spell_is_held_against_neither_side(void **state)
