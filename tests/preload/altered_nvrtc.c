@@ -1,6 +1,6 @@
 /* An NVRTC that hands every call to a real one, the file `real` in its own folder, but misbehaves as the
  * file `behaviour` there says: "build 61", "option --gpu-architecture=sm_52", "crash" or "hang". Each compile
- * adds a byte to `compiles`. */
+ * adds a byte to `compiles`, and each that hangs adds one to `hangs` too. */
 #include <dlfcn.h>
 #include <limits.h>
 #include <signal.h>
@@ -79,13 +79,20 @@ int nvrtcCreateProgram(void *program, const char *text, const char *name, int co
     return result;
 }
 
+static void tally(const char *name)
+{
+    FILE *file = fopen(beside(name), "ae");
+    if (!file || fputc('.', file) < 0 || fclose(file) != 0)
+        abort();
+}
+
 int nvrtcCompileProgram(void *program, int count, const char **options)
 {
-    FILE *compiles = fopen(beside("compiles"), "ae");
-    if (!compiles || fputc('.', compiles) < 0 || fclose(compiles) != 0)
-        abort();
+    tally("compiles");
     if (behaviour("crash"))
         raise(SIGKILL);
+    if (behaviour("hang"))
+        tally("hangs");
     while (behaviour("hang"))
         usleep(10000);
     const char *option = behaviour("option ");

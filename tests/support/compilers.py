@@ -26,6 +26,7 @@ class AlteredNvrtc:
         self.folder.mkdir()
         (self.folder / "real").symlink_to(real)
         (self.folder / "compiles").touch()
+        (self.folder / "hangs").touch()
         for builtins in real.parent.glob("libnvrtc-builtins.so.*"):
             (self.folder / builtins.name).symlink_to(builtins)
         self.reinstall(behaviour)
@@ -45,3 +46,8 @@ class AlteredNvrtc:
     def compiles(self):
         """Trial compiles included."""
         return (self.folder / "compiles").stat().st_size
+
+    @property
+    def hangs(self):
+        """A compile that began just before `behave("hang")` counts in `compiles`, but not here."""
+        return (self.folder / "hangs").stat().st_size

@@ -132,22 +132,24 @@ def test_requests_go_before_compiling_ahead_which_goes_before_warming(start_daem
     compiler = AlteredNvrtc(tmp_path)
     daemon = start_daemon("--set", "warm=on", "--nvrtc", compiler.path, gpus="8.0", config="compile_jobs = 2")
 
-    def compiles():
-        return admin(daemon, "status")["compiles"]
+    def running_and_queued():
+        admin(daemon, "cache_list")  # it waits for earlier lookups and stores, which move the counts
+        compiles = admin(daemon, "status")["compiles"]
+        return compiles["running"], compiles["queued"]
 
     with Raw(daemon.socket) as client, Raw(daemon.socket, admin=True) as ahead:
         wait_until(lambda: any("f16" in name for name in names(admin(daemon, "cache_list"))), "warming")
-        begun = compiler.compiles
         compiler.behave("hang")
-        wait_until(lambda: compiler.compiles > begun, "a warming compile to hang")
-        assert compiles()["running"] == 1 and compiles()["queued"] > 0
+        wait_until(lambda: compiler.hangs, "a warming compile to hang")
+        running, warming = running_and_queued()
+        assert running == 1 and warming > 0
         ahead.send("compile", arch="8.6")
-        wait_until(lambda: compiles()["running"] == 2)
-        client.send("gemm", **product(dtype=float)[0])
-        wait_until(lambda: compiles()["running"] == 3)
-        queued = compiles()["queued"]
+        wait_until(lambda: running_and_queued() == (2, warming + 1), "the command to take the last job")
         ahead.close()
-        wait_until(lambda: compiles()["queued"] < queued, "the abandoned command's kernels to be dropped")
+        wait_until(lambda: running_and_queued() == (2, warming), "its queued kernel to be dropped")
+        # The product comes last, since it queues guesses at a moment of its own.
+        client.send("gemm", **product(dtype=float)[0])
+        wait_until(lambda: running_and_queued()[0] == 3, "the product's compile to start")
         daemon.process.send_signal(signal.SIGTERM)
         compiler.behave("")
         assert client.receive()["status"] == "ok"

@@ -28,7 +28,7 @@ def test_a_user_does_not_wait_for_anothers_queue_of_compiles(start_daemon, tmp_p
     for uid, name in zip([ALICE] * 4 + [BOB], names, strict=True):
         clients.append(Raw(daemon.socket, uid=uid, admin=True))
         clients[-1].send("compile", device="gpu0", names=[name])
-        admin(daemon, "status")
+        admin(daemon, "cache_list")  # it waits for that kernel's lookup, so the compile is queued
     compiler.behave("")
     for client in clients:
         assert client.receive()["failed"] == 0
