@@ -91,6 +91,15 @@ def children(pid, role=None):
     return [other for other in found if role is None or role_of(other) == role[:9]]
 
 
+def niced_children(pid):
+    """The daemon nices the compilers that nobody waits for."""
+
+    def niceness(process):
+        return _from_proc(lambda: os.getpriority(os.PRIO_PROCESS, process), -20)
+
+    return [child for child in children(pid) if niceness(child) > niceness(pid)]
+
+
 def descriptors(pid):
     """What each open descriptor of a process refers to."""
     folder = Path(f"/proc/{pid}/fd")

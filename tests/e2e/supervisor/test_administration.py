@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from support import BUILD, children, wait_until
+from support import BUILD, children, niced_children, wait_until
 from support.compilers import AlteredNvrtc
 from support.raw import Raw, admin, device_status, frame, multiply, product
 
@@ -150,6 +150,7 @@ def test_requests_go_before_compiling_ahead_which_goes_before_warming(start_daem
         # The product comes last, since it queues guesses at a moment of its own.
         client.send("gemm", **product(dtype=float)[0])
         wait_until(lambda: running_and_queued()[0] == 3, "the product's compile to start")
+        assert len(niced_children(daemon.pid)) == 1  # warming's, so the third compile is no guess
         daemon.process.send_signal(signal.SIGTERM)
         compiler.behave("")
         assert client.receive()["status"] == "ok"

@@ -5,13 +5,12 @@ No common kernel has an activation, so warming builds none of those that these p
 
 import contextlib
 import importlib.util
-import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from support import ROOT, children, wait_until
+from support import ROOT, niced_children, wait_until
 from support.compilers import AlteredNvrtc
 from support.fake_gpus import OUT_OF_MEMORY
 from support.interpreter import Python
@@ -45,16 +44,6 @@ def plan(client, shape, **more):
     return client.call("plan", **dict(zip("mnk", shape, strict=True)), **PLAN, **more)
 
 
-def niced_children(daemon):
-    def niceness(pid):
-        try:
-            return os.getpriority(os.PRIO_PROCESS, pid)
-        except ProcessLookupError:
-            return -20
-
-    return [pid for pid in children(daemon.pid) if niceness(pid) > niceness(daemon.pid)]
-
-
 def test_a_stand_in_serves_until_the_best_kernel_is_compiled(daemon, compiler):
     with Raw(daemon.socket) as client:
         first = kernel_of_product(client, FIRST)
@@ -62,7 +51,8 @@ def test_a_stand_in_serves_until_the_best_kernel_is_compiled(daemon, compiler):
         assert kernel_of_product(client, SECOND) == first
         served = plan(client, SECOND, allow_stand_in=True)
         assert served["stand_in"] and served["kernel"] == first
-        assert wait_until(lambda: niced_children(daemon)) and admin(daemon, "status")["compiles"]["queued"]
+        wait_until(lambda: niced_children(daemon.pid), "a compile that nobody waits for")
+        assert admin(daemon, "status")["compiles"]["queued"]
 
         # The queued guesses neither spend the user's one compile nor go before it.
         assert plan(client, SECOND, kernel_wait_ms=20)["status"] == "not_ready"
@@ -143,7 +133,7 @@ def test_a_miss_prepares_other_sizes(start_daemon):
         def guessed():
             """B is read along n, so a kernel that is swapped for a few rows has a stand-in of its own."""
             names = [line.split()[2] for line in daemon.log.splitlines() if "compiled retrace" in line]
-            for pid in niced_children(daemon):
+            for pid in niced_children(daemon.pid):
                 with contextlib.suppress(OSError):
                     names += Path(f"/proc/{pid}/cmdline").read_text().split("\0")
             names = {name for name in names if name.startswith("retrace") and name.endswith("relu")}
